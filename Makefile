@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+
+.PHONY: run test test-fast check lock
+
+run: .venv/.run
+	$(BIN)/jobledger serve --jobs examples/jobs.py --manifest examples/manifest.json $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/python -m tests.servers.install
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+test-fast: .venv/.dev
+	$(BIN)/pytest -n 3 --dist worksteal -m "not servers and not slow" $(ARGS)
+
+check: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lock: $(BIN)/uv
+	$(LOCK) --all-extras pyproject.toml -o requirements.txt
+	$(LOCK) --all-extras --group dev -c requirements.txt pyproject.toml -o requirements-dev.txt
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/.run: pyproject.toml requirements.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements.txt -e .
+	touch $@
+
+.venv/.dev: pyproject.toml requirements-dev.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements-dev.txt -e .
+	touch $@
