@@ -21,8 +21,8 @@ check: .venv/.dev
 	$(BIN)/lint-imports
 
 lock: $(BIN)/uv
-	$(LOCK) --all-extras pyproject.toml -o requirements.txt
-	$(LOCK) --all-extras --group dev -c requirements.txt pyproject.toml -o requirements-dev.txt
+	$(LOCK) --all-extras --group dev pyproject.toml -o requirements-dev.txt
+	$(LOCK) --all-extras -c requirements-dev.txt pyproject.toml -o requirements.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
