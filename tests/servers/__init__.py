@@ -1,0 +1,1 @@
+"""Throwaway real servers for the tests, and the programs that they need."""

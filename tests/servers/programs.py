@@ -1,0 +1,103 @@
+"""The programs that the tests run, where each comes from, and where to find it."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+CACHE = Path.home() / ".cache" / "jobledger-tests"
+NPM_PREFIX = CACHE / "npm"
+
+
+@dataclass(frozen=True)
+class Source:
+    """The package that holds a program, for each package manager that has one."""
+
+    apt: str | None = None
+    conda: str | None = None
+    npm: str | None = None
+
+
+PROGRAMS = {
+    "postgres": Source(apt="postgresql", conda="postgresql"),
+    "initdb": Source(apt="postgresql", conda="postgresql"),
+    "psql": Source(apt="postgresql", conda="postgresql"),
+    "pgbouncer": Source(apt="pgbouncer", conda="pgbouncer"),
+    "redis-server": Source(apt="redis-server", conda="redis-server"),
+    "redis-cli": Source(apt="redis-tools", conda="redis-server"),
+    "redis-sentinel": Source(apt="redis-sentinel", conda="redis-server"),
+    "rabbitmq-server": Source(apt="rabbitmq-server", conda="rabbitmq-server"),
+    "epmd": Source(apt="rabbitmq-server", conda="rabbitmq-server"),
+    "etcd": Source(conda="etcd"),
+    "kube-apiserver": Source(conda="kubernetes-server"),
+    "helm": Source(conda="kubernetes-helm"),
+    "chromium": Source(apt="chromium"),
+    "java": Source(apt="default-jre-headless", conda="openjdk"),
+    "node": Source(apt="nodejs", conda="nodejs"),
+    "npm": Source(apt="npm", conda="nodejs"),
+    # 3.35.0 is the last Azurite that runs on Node.js 20.
+    "azurite-table": Source(npm="azurite@3.35.0"),
+    "tsc": Source(npm="typescript@5"),
+    "openapi-typescript": Source(npm="openapi-typescript@7"),
+}
+OTHER_NAMES = {"chromium": ("chromium-browser", "google-chrome")}
+
+
+class MissingProgram(RuntimeError):
+    pass
+
+
+def program(name: str) -> Path:
+    """Return the path of a program that `PROGRAMS` lists."""
+    if name not in PROGRAMS:
+        raise MissingProgram(f'unknown program "{name}": choose from {", ".join(PROGRAMS)}')
+    path = find(name)
+    if path is None:
+        raise MissingProgram(
+            f"{name} is not installed: run `python -m tests.servers.install`, or put it on PATH"
+        )
+    return path
+
+
+def find(name: str) -> Path | None:
+    search = os.pathsep.join(str(folder) for folder in _folders(PROGRAMS[name]))
+    for spelling in (name, *OTHER_NAMES.get(name, ())):
+        if found := shutil.which(spelling, path=search):
+            return Path(found)
+    return None
+
+
+def search_path(*names: str) -> str:
+    """Return a PATH that also has these programs, for a tool that runs them by name."""
+    folders = [str(program(name).parent) for name in names]
+    return os.pathsep.join([*folders, *os.get_exec_path()])
+
+
+def conda_prefix(package: str) -> Path:
+    # An environment for each package, so that their dependencies never conflict.
+    return CACHE / "conda" / package
+
+
+def _folders(source: Source) -> list[Path]:
+    if source.npm:
+        # The version matters for these, so a copy on PATH does not count.
+        return [NPM_PREFIX / "node_modules" / ".bin"]
+    folders = [*map(Path, os.get_exec_path()), Path("/usr/sbin")]
+    if source.apt == "postgresql":
+        folders += _postgres_folders()
+    if source.apt == "rabbitmq-server":
+        # Debian's wrapper in /usr/sbin insists on the system's own user and folders.
+        folders.insert(0, Path("/usr/lib/rabbitmq/bin"))
+    if source.conda:
+        folders.append(conda_prefix(source.conda) / "bin")
+    return folders
+
+
+def _postgres_folders() -> list[Path]:
+    folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    if pg_config := shutil.which("pg_config"):
+        answer = subprocess.run([pg_config, "--bindir"], capture_output=True, text=True)
+        if answer.returncode == 0:
+            folders.insert(0, Path(answer.stdout.strip()))
+    return folders
