@@ -1,0 +1,73 @@
+"""What a store writes atomically: versions of runs and of small records."""
+
+from typing import Final, Literal, NamedTuple, get_args
+
+from msgspec import Raw, Struct
+
+from jobledger.model.indexes import Position
+from jobledger.model.run import Run, Stored
+
+RecordKind = Literal["guard", "lock", "worker", "schedule", "cooldown", "marker"]
+RECORD_KINDS: Final[tuple[RecordKind, ...]] = get_args(RecordKind)
+
+
+class RecordKey(NamedTuple):
+    kind: RecordKind
+    # 32 hex digits: `text.digest` of whatever names the record.
+    id: str
+
+
+class Record(Stored, frozen=True):
+    """A small record, whose JSON `body` means nothing to a store. It never expires by itself."""
+
+    kind: RecordKind
+    id: str
+    # Its kind is listed by this, newest first. With `revision` it names one version.
+    time: int
+    revision: int
+    body: Raw
+
+    @property
+    def key(self) -> RecordKey:
+        return RecordKey(self.kind, self.id)
+
+    @property
+    def position(self) -> Position:
+        return Position(self.time, self.id)
+
+
+class RunWrite(Struct, frozen=True, gc=False):
+    """Replaces `before`, or creates the run if that is None.
+
+    To replace, the store must hold an unexpired run with the `created_at` and `revision` of
+    `before`. To create, it must hold nothing under the id, not even an expired run.
+    """
+
+    before: Run | None
+    after: Run
+
+
+class RecordWrite(Struct, frozen=True, gc=False):
+    """Replaces `before`; creates if that is None, and deletes if `after` is.
+
+    The store must hold a record with the `time` and `revision` of `before`, or none if it is None.
+    """
+
+    before: Record | None
+    after: Record | None
+
+    @property
+    def key(self) -> RecordKey:
+        record = self.before or self.after
+        assert record is not None
+        return record.key
+
+
+class Change(Struct, frozen=True, gc=False):
+    """Writes that all land or all fail. Each run and record appears once."""
+
+    runs: tuple[RunWrite, ...] = ()
+    records: tuple[RecordWrite, ...] = ()
+
+    def __add__(self, other: "Change") -> "Change":
+        return Change(self.runs + other.runs, self.records + other.records)

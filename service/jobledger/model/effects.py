@@ -1,0 +1,21 @@
+"""What must be written together with a version of a run."""
+
+from jobledger.model.changes import Change, Record, RecordWrite, RunWrite
+from jobledger.model.guards import Guard, guard_of, guard_record, lock_record
+from jobledger.model.run import Run
+
+
+def change(before: Run | None, after: Run, released: Guard | None = None) -> Change:
+    """The write of `after` with its guard and lock. A new run may take over a `released` guard."""
+    records = []
+    old_guard = released if before is None else guard_of(before)
+    if (new_guard := guard_of(after)) is not None and new_guard != old_guard:
+        old_record = guard_record(old_guard) if old_guard else None
+        records.append(RecordWrite(old_record, guard_record(new_guard)))
+    if (old_lock := _lock(before)) != (new_lock := _lock(after)):
+        records.append(RecordWrite(old_lock, new_lock))
+    return Change((RunWrite(before, after),), tuple(records))
+
+
+def _lock(run: Run | None) -> Record | None:
+    return lock_record(run) if run and run.policy.exclusive and not run.finished else None

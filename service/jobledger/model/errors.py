@@ -1,0 +1,65 @@
+"""Failures that a person can act on. Front ends show their text, and no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from jobledger.model.guards import Guard
+
+
+class JobledgerError(Exception):
+    """Its text names the thing, the cause and the way out."""
+
+
+class ConfigError(JobledgerError):
+    """A setting, or a file that one names, is wrong."""
+
+
+class StoreUnavailable(JobledgerError):
+    """The store did not answer. A write that raised this may or may not have landed."""
+
+
+class FieldError(NamedTuple):
+    field: str
+    message: str
+
+
+class Refusal(JobledgerError):
+    """A request that cannot be met. `code` is stable."""
+
+    def __init__(
+        self,
+        code: str,
+        detail: str,
+        *,
+        fields: Iterable[FieldError] = (),
+        guard: Guard | None = None,
+        run_id: str | None = None,
+    ) -> None:
+        super().__init__(detail)
+        self.code = code
+        self.fields = tuple(fields)
+        self.guard = guard
+        self.run_id = run_id
+
+
+class Invalid(Refusal):
+    """The request is wrong in itself."""
+
+
+class TooLarge(Refusal):
+    """The request is past a stated limit."""
+
+
+class NotFound(Refusal):
+    """The request names something that is not there."""
+
+
+class Conflict(Refusal):
+    """The request does not fit the state of what it names."""
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """` (did you mean "x"?)`, or nothing if no known name is close."""
+    close = get_close_matches(wrong[:200], list(known), n=1)
+    return f' (did you mean "{close[0]}"?)' if close else ""

@@ -1,0 +1,54 @@
+"""An ingested event, and the indexes that list it."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Raw
+
+from jobledger.model.run import Stored
+from jobledger.model.text import EMPTY_OBJECT
+
+# Heartbeats far outnumber other events and have a retention window of their own.
+Stream = Literal["events", "heartbeats"]
+
+
+class Event(Stored, frozen=True):
+    # The dedupe key, 32 hex digits. It is unique across streams and whatever the event's time.
+    key: str
+    # Orders the event and decides its retention: its own time, unless it has none or that lies in
+    # the future, and then `received_at`.
+    time: int
+    type: str
+    received_at: int
+    stream: Stream = "events"
+    # The dialect of `type` and `data`.
+    source: str = "api"
+    # The sender's own id and time for the event.
+    id: str | None = None
+    timestamp: int | None = None
+    run_id: str | None = None
+    job: str | None = None
+    worker: str | None = None
+    labels: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
+    data: Raw = EMPTY_OBJECT
+
+
+class EventIndex(NamedTuple):
+    """Events in the order of (time, key).
+
+    `stream` holds one stream's events and `run` one run's, both newest first. `timeline` holds one
+    run's, oldest first.
+    """
+
+    kind: Literal["stream", "run", "timeline"]
+    key: str
+
+    @property
+    def descending(self) -> bool:
+        return self.kind != "timeline"
+
+
+def event_indexes(event: Event) -> list[EventIndex]:
+    indexes = [EventIndex("stream", event.stream)]
+    if event.run_id is not None:
+        indexes += [EventIndex("run", event.run_id), EventIndex("timeline", event.run_id)]
+    return indexes

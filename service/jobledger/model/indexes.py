@@ -1,0 +1,168 @@
+"""Which indexes hold a run, and where. Every index is in the order of (time, id bytewise)."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from jobledger.model.run import Origin, Run, State
+from jobledger.model.times import MAX_TIME
+
+# Running runs, by the end of their lease.
+LEASE = "lease"
+# Runs that have an `expires_at`, by that.
+EXPIRE = "expire"
+# Running runs that their owner is asked to stop.
+CANCEL = "cancel"
+# Finished runs that lack their runtime: untried ones, the latest finish first; then postponed ones.
+BACKFILL = "backfill"
+BACKFILL_AGAIN = "backfill:again"
+# Runs that a retention window may apply to, by the time that the window counts from.
+REPORTED_WINDOW = "window:reported"
+AUTOMATION_WINDOW = "window:automation"
+UNSTAMPED_WINDOW = "window:unstamped"
+
+
+def start_lane(queue: str, *, shared: bool = False) -> str:
+    """Waiting runs, by when they may start. Shared runs take no slot, so they queue apart."""
+    return f"{'shared' if shared else 'start'}:{queue}"
+
+
+def is_start_lane(lane: str) -> bool:
+    return lane.startswith(("start:", "shared:"))
+
+
+class Position(NamedTuple):
+    time: int
+    id: str
+
+
+class Index(NamedTuple):
+    """An index of runs. `key` is the state, the job's name (any text) or the lane, else empty.
+
+    `created`, `state` and `job` go by `created_at`, and `finished` by `finished_at`, all newest
+    first. A `due` lane goes by the time that `lanes` gives, oldest first.
+    """
+
+    kind: Literal["created", "state", "job", "finished", "due"]
+    key: str = ""
+
+    @property
+    def descending(self) -> bool:
+        return self.kind != "due"
+
+
+class Span(Struct, frozen=True):
+    """The first `limit` entries of an index, in its own direction, within bounds."""
+
+    # From 1 to 1,000.
+    limit: int
+    # Only entries that come strictly after this one, which need not exist.
+    after: Position | None = None
+    # Only entries with `since <= time <= until`.
+    since: int = 0
+    until: int = MAX_TIME
+
+
+class Due(NamedTuple):
+    lane: str
+    time: int
+
+
+class Lanes(NamedTuple):
+    """A run is in at most one lane of each slot, so SQL can keep lanes as columns."""
+
+    main: Due | None
+    window: Due | None
+    follow_up: Due | None
+
+
+def slot_of(lane: str) -> str:
+    """The field of `Lanes` that holds `lane`."""
+    if lane.startswith("window:"):
+        return "window"
+    return "follow_up" if lane in (CANCEL, BACKFILL, BACKFILL_AGAIN) else "main"
+
+
+def lanes(run: Run) -> Lanes:
+    return Lanes(_main(run), _window(run), _follow_up(run))
+
+
+def index_entries(run: Run) -> dict[Index, int]:
+    """Every index that holds `run`, with its time there."""
+    entries = {
+        Index("created"): run.created_at,
+        Index("state", run.state): run.created_at,
+        Index("job", run.job): run.created_at,
+    }
+    if run.finished_at is not None:
+        entries[Index("finished")] = run.finished_at
+    entries.update((Index("due", due.lane), due.time) for due in lanes(run) if due is not None)
+    return entries
+
+
+class Summary(Struct, frozen=True, gc=False):
+    """An index entry, with enough of its run to filter on without reading the run."""
+
+    time: int
+    id: str
+    job: str
+    queue: str
+    origin: Origin
+    state: State
+    labels: dict[str, str]
+    expires_at: int | None
+
+    @property
+    def position(self) -> Position:
+        return Position(self.time, self.id)
+
+
+def summary(run: Run, time: int) -> Summary:
+    return Summary(
+        time, run.id, run.job, run.queue, run.origin, run.state, run.labels, run.expires_at
+    )
+
+
+class Tally(NamedTuple):
+    """What stores count runs by."""
+
+    job: str
+    queue: str
+    origin: Origin
+    state: State
+
+
+def tally_of(run: Run | Summary) -> Tally:
+    return Tally(run.job, run.queue, run.origin, run.state)
+
+
+def _main(run: Run) -> Due | None:
+    if run.expires_at is not None:
+        return Due(EXPIRE, run.expires_at)
+    if run.due_at is None:
+        return None
+    if run.state == "running":
+        return Due(LEASE, run.due_at)
+    return Due(start_lane(run.queue, shared=run.policy.shared), run.due_at)
+
+
+def _window(run: Run) -> Due | None:
+    if run.last_event_at is not None:
+        return Due(REPORTED_WINDOW, run.last_event_at)
+    if run.finished_at is None:
+        return None
+    if run.origin == "automation":
+        return Due(AUTOMATION_WINDOW, run.created_at)
+    if run.policy.retention_days is None:
+        return Due(UNSTAMPED_WINDOW, run.finished_at)
+    return None
+
+
+def _follow_up(run: Run) -> Due | None:
+    if run.canceled_by is not None and run.owner is not None:
+        return Due(CANCEL, run.created_at)
+    if run.finished_at is None or run.runtime is None or run.runtime.status != "pending":
+        return None
+    if run.runtime.retry_at is not None:
+        return Due(BACKFILL_AGAIN, run.runtime.retry_at)
+    return Due(BACKFILL, MAX_TIME - run.finished_at)

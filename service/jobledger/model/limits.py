@@ -1,0 +1,27 @@
+"""The sizes past which input is refused and output is cut."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+BODY_BYTES = 16 * MIB
+JSON_DEPTH = 64
+BATCH_ITEMS = 1000
+PARAMS_BYTES = 256 * KIB
+LABELS_BYTES = 4 * KIB
+RESULT_BYTES = 256 * KIB
+ERROR_BYTES = 16 * KIB
+LOG_LINE_BYTES = 16 * KIB
+LOG_LINES = 100_000
+NAME_BYTES = 200
+KEY_BYTES = 512
+
+# A run carries its timeline, and must fit the smallest row of any store (1 MiB on Azure).
+RETRIES = 250
+DETAIL_BYTES = 200
+
+# One atomic change must fit the smallest transaction of any store (100 rows on Azure).
+RUNS_PER_CHANGE = 9
+
+# The most that one log append hands to a store.
+APPEND_LINES = 1000
+APPEND_BYTES = 512 * KIB

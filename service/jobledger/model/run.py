@@ -1,0 +1,165 @@
+"""The run record.
+
+Stores keep these structs as JSON, without the fields that are at their default. Field names and
+defaults are therefore part of the storage format: add fields, and change none.
+"""
+
+from typing import Final, Literal, get_args
+
+from msgspec import Raw, Struct
+
+from jobledger.model.text import EMPTY_OBJECT, NULL
+
+State = Literal["queued", "running", "retrying", "succeeded", "failed", "canceled"]
+Origin = Literal["api", "manifest", "schedule", "automation", "reported"]
+
+STATES: Final[tuple[State, ...]] = get_args(State)
+WAITING: Final = frozenset({"queued", "retrying"})
+FINISHED: Final = frozenset({"succeeded", "failed", "canceled"})
+
+
+class Stored(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The base of every stored struct."""
+
+
+class Policy(Stored, frozen=True):
+    """The job's options as they were at submit, so that sweeps need no job code."""
+
+    exclusive: bool = False
+    shared: bool = False
+    retry_lost: bool = False
+    max_retries: int = 5
+    retry_max_delay: float = 30
+    soft_time_limit: float = 18_000
+    hard_time_limit: float = 21_600
+    max_log_lines: int = 500
+    # 0 keeps the run for ever. None leaves it to whichever window is set when a prune runs.
+    retention_days: float | None = None
+
+
+class Error(Stored, frozen=True):
+    type: str
+    message: str
+    traceback: str | None = None
+
+
+class Progress(Stored, frozen=True):
+    done: int | float
+    total: int | float | None = None
+
+
+class Transition(Stored, frozen=True, array_like=True):
+    """One entry of a timeline: the state that a write left the run in, and who caused it."""
+
+    revision: int
+    time: int
+    state: State
+    attempt: int
+    by: str
+    detail: str | None = None
+
+
+class Release(Stored, frozen=True):
+    """Someone's decision to allow one more run of a run-once key."""
+
+    run_id: str
+    outcome: State | None
+    time: int
+    by: str
+    reason: str
+
+
+class Container(Stored, frozen=True):
+    name: str
+    started_at: int
+    finished_at: int
+
+
+class Runtime(Stored, frozen=True):
+    """Figures that backfill reads from `source`, which finds the run by `locator`."""
+
+    source: str
+    locator: dict[str, str]
+    status: Literal["pending", "filled", "unavailable"] = "pending"
+    containers: tuple[Container, ...] = ()
+    tries: int = 0
+    retry_at: int | None = None
+
+
+class Run(Stored, frozen=True):
+    id: str
+    job: str
+    origin: Origin
+    created_at: int
+    state: State = "queued"
+    # Rises with every write. With `created_at` it names one version of one run.
+    revision: int = 1
+    queue: str = "default"
+    policy: Policy = Policy()
+    params: Raw = EMPTY_OBJECT
+    # The parameters as readers may see them, if `params` holds secrets.
+    masked_params: Raw = NULL
+    labels: dict[str, str] = {}
+    created_by: str | None = None
+    parent_id: str | None = None
+    run_at: int | None = None
+    # A digest of the request that an idempotency key came with.
+    fingerprint: str | None = None
+    # The guard's key, and the releases that the guard had when this run took it.
+    once: str | None = None
+    releases: tuple[Release, ...] = ()
+
+    # While the run waits, when it may start; while it runs, when its lease ends.
+    due_at: int | None = None
+    attempt: int = 0
+    worker: str | None = None
+    progress: Progress | None = None
+    # Who asked to cancel the run.
+    canceled_by: str | None = None
+    started_at: int | None = None
+    finished_at: int | None = None
+    expires_at: int | None = None
+    reason: str | None = None
+    result: Raw = NULL
+    error: Error | None = None
+    runtime: Runtime | None = None
+    timeline: tuple[Transition, ...] = ()
+
+    # Of a reported run: the time of its latest event, and the fold's own state.
+    last_event_at: int | None = None
+    report: Raw = NULL
+    # The automation rules that have fired for this run, each with its trigger.
+    fired: tuple[str, ...] = ()
+
+    @property
+    def finished(self) -> bool:
+        return self.state in FINISHED
+
+    @property
+    def executed(self) -> bool:
+        return self.origin != "reported"
+
+    @property
+    def owner(self) -> "Owner | None":
+        if self.state != "running" or self.worker is None or not self.executed:
+            return None
+        return Owner(self.worker, self.attempt)
+
+
+class Owner(Struct, frozen=True):
+    """The one attempt that may write to a running run and its log."""
+
+    worker: str
+    attempt: int
+
+
+class Claim(Stored, frozen=True, array_like=True):
+    """A worker takes a waiting run at `time`, and holds it until `lease_until`."""
+
+    worker: str
+    time: int
+    lease_until: int
+
+
+def expired(expires_at: int | None, now: int) -> bool:
+    return expires_at is not None and expires_at <= now

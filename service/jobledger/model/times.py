@@ -1,0 +1,35 @@
+"""Time is whole microseconds since 1970 in UTC, from 0 to MAX_TIME."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+Clock = Callable[[], int]
+
+SECOND = 1_000_000
+DAY = 86_400 * SECOND
+# In the year 2255: the largest integer that Lua and JavaScript hold exactly.
+MAX_TIME = 2**53 - 1
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def clamp(time: float) -> int:
+    return int(max(0, min(time, MAX_TIME)))
+
+
+def later(time: int, seconds: float) -> int:
+    """`seconds` after `time`, or before it if negative."""
+    return clamp(time + round(max(-MAX_TIME, min(seconds * SECOND, MAX_TIME))))
+
+
+def days_later(time: int, days: float) -> int:
+    return later(time, days * 86_400)
+
+
+def from_datetime(moment: datetime) -> int:
+    return clamp((moment - _EPOCH) // _MICROSECOND)
+
+
+def to_datetime(time: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=time)
