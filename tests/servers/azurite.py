@@ -2,6 +2,7 @@
 
 import base64
 import secrets
+import signal
 
 from tests.servers.ports import is_listening
 from tests.servers.programs import program
@@ -16,6 +17,8 @@ class Azurite(Server):
     """
 
     account = "devstoreaccount1"
+    # The only signal on which Azurite saves its tables.
+    stop_signal = signal.SIGINT
 
     def __init__(self, *, persist=False):
         self.persist = persist

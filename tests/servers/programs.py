@@ -23,7 +23,7 @@ PROGRAMS = {
     "postgres": Source(apt="postgresql", conda="postgresql"),
     "initdb": Source(apt="postgresql", conda="postgresql"),
     "psql": Source(apt="postgresql", conda="postgresql"),
-    "pgbouncer": Source(apt="pgbouncer", conda="pgbouncer"),
+    "pgbouncer": Source(apt="pgbouncer"),
     "redis-server": Source(apt="redis-server", conda="redis-server"),
     "redis-cli": Source(apt="redis-tools", conda="redis-server"),
     "redis-sentinel": Source(apt="redis-sentinel", conda="redis-server"),
@@ -34,8 +34,9 @@ PROGRAMS = {
     "helm": Source(conda="kubernetes-helm"),
     "chromium": Source(apt="chromium"),
     "java": Source(apt="default-jre-headless", conda="openjdk"),
-    "node": Source(apt="nodejs", conda="nodejs"),
-    "npm": Source(apt="npm", conda="nodejs"),
+    # Debian 12's Node.js is older than Azurite needs.
+    "node": Source(conda="nodejs"),
+    "npm": Source(conda="nodejs"),
     # 3.35.0 is the last Azurite that runs on Node.js 20.
     "azurite-table": Source(npm="azurite@3.35.0"),
     "tsc": Source(npm="typescript@5"),
