@@ -1,0 +1,32 @@
+"""Small records: guards, locks, workers, schedule positions."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import json
+
+from jobledger.model import codec
+from jobledger.model.changes import Record, RecordKey, RecordKind
+from jobledger.model.indexes import Span
+from jobledger_adapters.sqlite.queries import Queries, array, page
+
+_decode = json.Decoder(Record).decode
+
+
+def get(db: Queries, keys: Sequence[RecordKey]) -> list[Record | None]:
+    bodies = db.bodies("get_records", {"keys": array(set(keys))}) if keys else []
+    found = {record.key: record for record in map(_decode, bodies)}
+    return [found.get(key) for key in keys]
+
+
+def put(db: Queries, records: Mapping[RecordKey, Record | None]) -> None:
+    """None deletes."""
+    kept = [record for record in records.values() if record is not None]
+    db.insert("put_records", [(*r.key, r.time, r.revision, codec.encode(r)) for r in kept])
+    if deleted := [key for key, record in records.items() if record is None]:
+        db.execute("delete_records", keys=array(deleted))
+
+
+def scan(db: Queries, kind: RecordKind, span: Span) -> list[Record]:
+    sql, params = page(span, "time", "id", descending=True)
+    bodies = db.bodies("scan_records", {**params, "kind": kind}, page=sql)
+    return sorted(map(_decode, bodies), key=lambda record: record.position, reverse=True)

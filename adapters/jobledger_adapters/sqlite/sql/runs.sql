@@ -1,0 +1,39 @@
+-- name: get_runs
+SELECT body FROM runs_$p
+WHERE id IN (SELECT value FROM json_each(:ids)) AND (expires_at IS NULL OR expires_at > :now);
+
+-- name: run_versions
+SELECT json_array(id, created_at, revision, expires_at) AS body FROM runs_$p
+WHERE id IN (SELECT value FROM json_each(:ids));
+
+-- name: put_runs
+INSERT INTO runs_$p $rows
+ON CONFLICT (id) DO UPDATE SET
+    revision = excluded.revision, job = excluded.job, queue = excluded.queue,
+    origin = excluded.origin, state = excluded.state, finished_at = excluded.finished_at,
+    expires_at = excluded.expires_at, owner = excluded.owner, attempt = excluded.attempt,
+    main_lane = excluded.main_lane, main_time = excluded.main_time,
+    window_lane = excluded.window_lane, window_time = excluded.window_time,
+    follow_up_lane = excluded.follow_up_lane, follow_up_time = excluded.follow_up_time,
+    labels = excluded.labels, body = excluded.body;
+
+-- name: due_runs
+-- Takes the head of each lane before merging them, so the cost does not grow with the backlog.
+SELECT body FROM runs_$p WHERE rowid IN (
+    SELECT head.rowid FROM json_each(:lanes) AS lane CROSS JOIN runs_$p AS head
+    WHERE head.rowid IN (
+        SELECT rowid FROM runs_$p WHERE main_lane = lane.value AND main_time <= :now
+        ORDER BY main_time, id LIMIT :limit
+    )
+    ORDER BY head.main_time, head.id LIMIT :limit
+);
+
+-- name: scan_runs
+SELECT json_array($time, id, job, queue, origin, state, json(labels), expires_at) AS body
+FROM runs_$p WHERE $index AND $page;
+
+-- name: count_start
+UPDATE meta_$p SET starts = starts + 1;
+
+-- name: get_starts
+SELECT starts FROM meta_$p;

@@ -1,0 +1,116 @@
+"""The `sqlite:` store."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from jobledger.model.changes import Change, Record, RecordKey, RecordKind
+from jobledger.model.errors import StoreUnavailable
+from jobledger.model.events import Event, EventIndex, Stream
+from jobledger.model.indexes import Index, Span, Summary, Tally
+from jobledger.model.logs import LogAppend, LogPage
+from jobledger.model.run import Claim, Run
+from jobledger.ports import Inspection, Store
+from jobledger_adapters.sqlite import events as event_table
+from jobledger_adapters.sqlite import logs, records, runs, schema, upkeep
+from jobledger_adapters.sqlite.connection import Database, path_of
+
+# How often `wait` looks for other processes' commits.
+_WATCH_SECONDS = 0.025
+
+
+async def open_store(url: str, prefix: str) -> Store:
+    database = Database(path_of(url), prefix)
+    try:
+        await database.open(schema.prepare)
+        return SqliteStore(database, await _count_starts(database))
+    except BaseException:
+        await database.close()
+        raise
+
+
+class SqliteStore:
+    idle_poll_seconds = 0.5
+
+    def __init__(self, database: Database, starts: int) -> None:
+        self._db = database
+        self._starts_seen = starts
+        self._started_here = asyncio.Event()
+
+    async def get_runs(self, ids: Sequence[str], now: int) -> list[Run | None]:
+        return await self._db.read(lambda db: runs.get(db, ids, now))
+
+    async def commit(self, changes: Sequence[Change], now: int) -> list[bool]:
+        landed, starts = await self._db.write(lambda db: runs.commit(db, changes, now))
+        if starts:
+            self._started_here.set()
+        return landed
+
+    async def claim(self, lanes: Sequence[str], limit: int, claim: Claim) -> list[Run]:
+        return await self._db.write(lambda db: runs.claim(db, lanes, limit, claim))
+
+    async def scan_runs(self, index: Index, span: Span) -> list[Summary]:
+        return await self._db.read(lambda db: runs.scan(db, index, span))
+
+    async def purge(self, ids: Sequence[str], now: int) -> int:
+        while (removed := await self._db.write(lambda db: upkeep.purge(db, ids, now))) is None:
+            pass
+        return removed
+
+    async def append_logs(self, appends: Sequence[LogAppend], now: int) -> list[bool]:
+        return await self._db.write(lambda db: logs.append(db, appends, now))
+
+    async def read_logs(self, run_id: str, after: int, limit: int, now: int) -> LogPage:
+        return await self._db.read(lambda db: logs.read(db, run_id, after, limit, now))
+
+    async def append_events(self, events: Sequence[Event]) -> list[bool]:
+        return await self._db.write(lambda db: event_table.append(db, events))
+
+    async def scan_events(self, index: EventIndex, span: Span) -> list[Event]:
+        return await self._db.read(lambda db: event_table.scan(db, index, span))
+
+    async def prune_events(self, stream: Stream, until: int, limit: int) -> int:
+        total = 0
+        while total < limit:
+            size = min(limit - total, upkeep.SLICE)
+            prune = partial(upkeep.prune_events, stream=stream, until=until, limit=size)
+            removed = await self._db.write(prune)
+            total += removed
+            if removed < size:
+                break
+        return total
+
+    async def get_records(self, keys: Sequence[RecordKey]) -> list[Record | None]:
+        return await self._db.read(lambda db: records.get(db, keys))
+
+    async def scan_records(self, kind: RecordKind, span: Span) -> list[Record]:
+        return await self._db.read(lambda db: records.scan(db, kind, span))
+
+    async def tally(self) -> dict[Tally, int]:
+        return await self._db.read(upkeep.tally)
+
+    async def inspect(self) -> Inspection:
+        return await self._db.read(upkeep.inspect)
+
+    async def wait(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not await self._has_news():
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(_WATCH_SECONDS):
+                            await self._started_here.wait()
+
+    async def close(self) -> None:
+        await self._db.close()
+
+    async def _has_news(self) -> bool:
+        self._started_here.clear()
+        seen = self._starts_seen
+        with suppress(StoreUnavailable):
+            self._starts_seen = await _count_starts(self._db)
+        return self._starts_seen != seen
+
+
+async def _count_starts(database: Database) -> int:
+    return await database.read(lambda db: db.number("get_starts"))
