@@ -1,0 +1,53 @@
+"""All that an operator configured, loaded and checked as a whole before anything starts."""
+
+from dataclasses import dataclass
+
+from jobledger.config import manifest
+from jobledger.config.automations import Rule
+from jobledger.config.files import at
+from jobledger.config.settings import Settings
+from jobledger.jobs.catalog import Catalog, Job, Sources
+from jobledger.jobs.webhook import Webhook
+
+
+@dataclass(frozen=True)
+class Deployment:
+    settings: Settings
+    catalog: Catalog
+    manifest: dict[str, manifest.Entry]
+    rules: tuple[Rule, ...]
+
+    def is_adhoc(self, job: Job) -> bool:
+        if job.options.adhoc is not None:
+            return job.options.adhoc
+        return all(entry.job is not job for entry in self.manifest.values())
+
+
+def load(settings: Settings) -> Deployment:
+    webhooks = {
+        rule.name: Webhook(
+            url=rule.webhook.get_secret_value(),
+            secret=rule.secret.get_secret_value() if rule.secret else None,
+        )
+        for rule in settings.automations
+        if rule.webhook is not None
+    }
+    catalog = Catalog(
+        Sources(
+            modules=settings.jobs,
+            defaults=settings.defaults,
+            tables=settings.job_options,
+            webhooks=webhooks,
+        )
+    )
+    for rule in settings.automations:
+        with at(f'automation "{rule.name}"'):
+            catalog.get(rule.target).parameters.check(rule.params)
+    entries = manifest.load(settings.manifest, catalog) if settings.manifest else {}
+    return Deployment(settings, catalog, entries, settings.automations)
+
+
+def without_jobs(settings: Settings) -> Deployment:
+    """For commands that work on the store alone: it imports no job and fires no rule."""
+    nothing = Sources(modules=(), defaults=settings.defaults, tables={}, webhooks={})
+    return Deployment(settings, Catalog(nothing), {}, ())

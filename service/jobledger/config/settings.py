@@ -1,0 +1,179 @@
+"""Every setting. It comes from a flag, else `JOBLEDGER_<NAME>`, else the config file."""
+
+import os
+import tomllib
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from cronsim import CronSim, CronSimError
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic_settings import (
+    BaseSettings,
+    InitSettingsSource,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from jobledger.config.automations import Rule
+from jobledger.config.files import at, read_text
+from jobledger.config.tokens import Token
+from jobledger.jobs import modules
+from jobledger.jobs.options import JobTable, Options, QueueName
+from jobledger.jobs.validation import refuse_unknown
+from jobledger.model.errors import ConfigError
+
+DEFAULT_FILE = Path("jobledger.toml")
+_PATHS = ("manifest", "schedules", "log_levels", "kubeconfig")
+# TaskOwl's names, which also work without the prefix.
+_UNPREFIXED = (
+    "event_retention_days",
+    "automation_run_retention_days",
+    "retention_check_seconds",
+    "retention_batch_size",
+)
+
+
+def _split(value: Any) -> Any:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return [str(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
+Days = Annotated[float, Field(ge=0)]
+
+
+class Settings(BaseSettings):
+    """Keyword arguments beat the environment, which beats the config file."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="JOBLEDGER_",
+        env_ignore_empty=True,
+        frozen=True,
+        allow_inf_nan=False,
+        hide_input_in_errors=True,
+    )
+
+    config: Path | None = None
+    store: str = Field("sqlite:///jobledger.db", repr=False)
+    store_prefix: str = Field("jobledger", pattern=r"^[a-z][a-z0-9_]{2,39}$")
+    log_format: Literal["text", "json"] = "text"
+    log_levels: Path | None = None
+
+    jobs: Names = ()
+    defaults: Options = Field(default_factory=Options)
+    # The config file's `[jobs.NAME]` tables.
+    job_options: dict[str, JobTable] = Field({})
+    manifest: Path | None = None
+    schedules: Path | None = None
+    automations: tuple[Rule, ...] = ()
+
+    host: str = "127.0.0.1"
+    port: int = Field(8080, ge=0, le=65535)
+    root_path: str = Field("", pattern=r"^(/[A-Za-z0-9._~-]+)*/?$")
+    tokens: tuple[Token, ...] = ()
+    allow_anonymous: bool = False
+    allowed_hosts: Names = ()
+    cors_origins: Names = ()
+    trusted_user_header: str | None = None
+
+    no_worker: bool = False
+    queue: Annotated[tuple[QueueName, ...], NoDecode, BeforeValidator(_split)] = ()
+    concurrency: int = Field(default_factory=lambda: os.cpu_count() or 1, ge=1, le=1000)
+    shared_concurrency: int = Field(100, ge=1, le=10_000)
+    max_runs_per_child: int = Field(0, ge=0)
+    lease_seconds: float = Field(30, ge=1)
+    shutdown_grace_seconds: float = Field(30, ge=0)
+    cancel_grace_seconds: float = Field(10, ge=0)
+    metrics_port: int | None = Field(None, ge=1, le=65535)
+    engine: Literal["local", "celery"] = "local"
+    broker_url: str | None = Field(None, repr=False)
+    celery_events: str | None = Field(None, repr=False)
+
+    run_retention_days: Days = 90
+    event_retention_days: Days = 0
+    heartbeat_retention_days: Days = 1
+    automation_run_retention_days: Days = 0
+    guard_retention_days: Days = 0
+    retention_check_seconds: float = Field(3600, ge=0)
+    retention_cron: str | None = None
+    retention_batch_size: int = Field(10_000, ge=1)
+    backfill_seconds: float = Field(300, ge=0)
+    kubeconfig: Path | None = None
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        unprefixed = {n: os.environ[n.upper()] for n in _UNPREFIXED if os.environ.get(n.upper())}
+        lower = _read_file(init_settings().get("config")) | unprefixed
+        return init_settings, env_settings, InitSettingsSource(settings_cls, lower)
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _not_a_service_link(cls, port: Any) -> Any:
+        # Kubernetes sets JOBLEDGER_PORT=tcp://… in every pod beside a Service called jobledger.
+        is_link = isinstance(port, str) and port.startswith("tcp://")
+        return cls.model_fields["port"].default if is_link else port
+
+    @field_validator("retention_cron")
+    @classmethod
+    def _is_cron(cls, cron: str | None) -> str | None:
+        if cron is not None:
+            try:
+                CronSim(cron, datetime.now(UTC))
+            except CronSimError as error:
+                raise ValueError(f"is not a cron expression: {error}") from None
+        return cron
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.engine == "celery" and not self.broker_url:
+            raise ValueError('engine = "celery" needs a broker_url')
+        if len({rule.name for rule in self.automations}) < len(self.automations):
+            raise ValueError("two automations have the same name")
+        if len({token.secret for token in self.tokens}) < len(self.tokens):
+            raise ValueError("two tokens have the same secret")
+        return self
+
+
+def load_settings(**flags: Any) -> Settings:
+    """Flags that were not given are None."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    path = _file(given.get("config"))
+    with at(f"settings (flags, JOBLEDGER_*, {path})" if path else "settings"):
+        try:
+            return Settings(**given)
+        except SettingsError as error:
+            raise ConfigError(f"a JOBLEDGER_* variable is not valid JSON: {error}") from None
+
+
+def _file(given: Path | str | None) -> Path | None:
+    named = given or os.environ.get("JOBLEDGER_CONFIG")
+    return Path(named) if named else DEFAULT_FILE if DEFAULT_FILE.exists() else None
+
+
+def _read_file(given: Path | str | None) -> dict[str, Any]:
+    if (path := _file(given)) is None:
+        return {}
+    with at(path):
+        values = tomllib.loads(read_text(path))
+        refuse_unknown(values, [*Settings.model_fields, "job_modules"])
+        # TOML cannot have both a list called `jobs` and `[jobs.NAME]` tables.
+        if isinstance(values.get("jobs"), dict):
+            values["job_options"] = values.pop("jobs")
+        if "job_modules" in values:
+            if "jobs" in values:
+                raise ValueError("jobs and job_modules mean the same: keep one")
+            values["jobs"] = values.pop("job_modules")
+    if isinstance(sources := _split(values.get("jobs")), list):
+        values["jobs"] = [str(path.parent / s) if modules.is_file(s) else s for s in sources]
+    return values | {n: path.parent / values[n] for n in _PATHS if isinstance(values.get(n), str)}

@@ -1,0 +1,1 @@
+"""Job definitions: functions and commands, their parameters and their options."""

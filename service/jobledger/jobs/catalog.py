@@ -1,0 +1,111 @@
+"""The jobs that a deployment knows. The service and each child process build the same catalog."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel, PydanticUserError, ValidationError
+
+from jobledger.jobs import command, modules, parameters, webhook
+from jobledger.jobs.decorator import MARK
+from jobledger.jobs.options import NAME_PATTERN, JobTable, Options, merge
+from jobledger.jobs.validation import field_errors, sentence
+from jobledger.model import limits
+from jobledger.model.errors import ConfigError, Invalid, suggestion
+
+Kind = Literal["function", "command", "webhook"]
+
+
+class Sources(BaseModel):
+    """All that a catalog is built from. It travels to child processes as JSON."""
+
+    modules: tuple[str, ...]
+    defaults: Options
+    tables: dict[str, JobTable]
+    webhooks: dict[str, webhook.Webhook]
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    kind: Kind
+    description: str
+    options: Options
+    parameters: parameters.Parameters
+    function: Callable[..., Any]
+    # The name under which `function` takes the context.
+    context: str | None = None
+
+
+class Catalog:
+    def __init__(self, sources: Sources) -> None:
+        self.sources = sources
+        self.jobs: dict[str, Job] = {}
+        for function in modules.marked_functions(sources.modules):
+            self._add_function(function, "function", getattr(function, MARK))
+        for rule, target in sources.webhooks.items():
+            options = {"name": webhook.job_name(rule), "adhoc": False, "retry_lost": True}
+            self._add_function(webhook.define(target), "webhook", options)
+        for name, table in sources.tables.items():
+            if table.command:
+                self._add_command(name, table)
+            elif name not in self.jobs:
+                raise ConfigError(
+                    f"[jobs.{name}] names no known job{suggestion(name, self.jobs)}: "
+                    "load its module, or give it a command"
+                )
+
+    def get(self, name: str) -> Job:
+        if name not in self.jobs:
+            shown = name[: limits.NAME_BYTES]
+            raise Invalid("unknown_job", f'unknown job "{shown}"{suggestion(name, self.jobs)}')
+        return self.jobs[name]
+
+    def _add_function(
+        self, function: Callable[..., Any], kind: Kind, given: dict[str, Any]
+    ) -> None:
+        given = dict(given)
+        name = str(given.pop("name", function.__name__))
+        with self._defining(name):
+            table = self.sources.tables.get(name, JobTable())
+            is_async = inspect.iscoroutinefunction(function)
+            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+                raise ValueError("a generator would never execute: return instead of yielding")
+            options = self._options(is_async, Options(**given), table)
+            params, context = parameters.of_function(name, function)
+            description = table.description or inspect.getdoc(function) or ""
+            self.jobs[name] = Job(name, kind, description, options, params, function, context)
+
+    def _add_command(self, name: str, table: JobTable) -> None:
+        with self._defining(name):
+            function, params = command.define(name, table)
+            options = self._options(False, table)
+            self.jobs[name] = Job(
+                name, "command", table.description or "", options, params, function
+            )
+
+    def _options(self, is_async: bool, *layers: Options) -> Options:
+        if not is_async:
+            if any(layer.shared for layer in layers):
+                raise ValueError("only an `async def` job can be shared")
+            layers = (*layers, Options(shared=False))
+        return merge([self.sources.defaults, *layers])
+
+    @contextmanager
+    def _defining(self, name: str) -> Iterator[None]:
+        if name in self.jobs:
+            raise ConfigError(f'two jobs are called "{name}": rename one, as in @job(name=...)')
+        if not re.fullmatch(NAME_PATTERN, name):
+            raise ConfigError(f'job "{name}": a name is 1 to 100 letters, digits and _ . : -')
+        try:
+            yield
+        except ValidationError as error:
+            raise ConfigError(f'job "{name}": {sentence(field_errors(error.errors()))}') from None
+        except PydanticUserError as error:
+            cause = error.message.partition(". ")[0]
+            raise ConfigError(f'job "{name}": a parameter cannot come from JSON: {cause}') from None
+        except Exception as error:
+            raise ConfigError(f'job "{name}": {error}') from error

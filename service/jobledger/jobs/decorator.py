@@ -1,0 +1,43 @@
+"""`@job`. It only marks a function: `catalog` checks the options when the service starts."""
+
+from collections.abc import Callable
+from typing import Any, TypedDict, TypeVar, Unpack, overload
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+MARK = "__jobledger_options__"
+
+
+class _Options(TypedDict, total=False):
+    name: str
+    queue: str
+    adhoc: bool
+    exclusive: bool
+    retry_on: type[BaseException] | tuple[type[BaseException], ...]
+    max_retries: int
+    retry_max_delay: float
+    retry_lost: bool
+    soft_time_limit: float
+    hard_time_limit: float
+    retention_days: float
+    max_log_lines: int
+    shared: bool
+
+
+@overload
+def job(function: F, /) -> F: ...
+@overload
+def job(**options: Unpack[_Options]) -> Callable[[F], F]: ...
+def job(function: F | None = None, /, **options: Unpack[_Options]) -> F | Callable[[F], F]:
+    """Makes a function a job. Its signature is the schema of its parameters.
+
+    The function is returned unchanged, so it can still be called directly.
+    """
+
+    def mark(function: F) -> F:
+        if not callable(function):
+            raise TypeError(f"@job takes its options by name, as in @job(name={function!r})")
+        setattr(function, MARK, options)
+        return function
+
+    return mark if function is None else mark(function)

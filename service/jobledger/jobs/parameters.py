@@ -1,0 +1,134 @@
+"""A job's parameters: their schema, their validation and their secrets."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any, NamedTuple
+
+from msgspec import Raw
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    ValidationError,
+    create_model,
+)
+
+from jobledger.jobs.context import Context
+from jobledger.jobs.validation import field_errors, sentence
+from jobledger.model import limits
+from jobledger.model.errors import FieldError, Invalid, TooLarge
+from jobledger.model.text import EMPTY_OBJECT, NULL, exact_json, lenient_json
+
+
+class Params(NamedTuple):
+    """Valid parameters as they were sent, and as readers may see them if they hold a secret."""
+
+    exact: Raw
+    masked: Raw
+
+
+class Parameters:
+    def __init__(
+        self, job: str, fields: Mapping[str, tuple[Any, Any]], *, takes_others: bool = False
+    ) -> None:
+        """`fields` gives each name its type and default (`...` if it has none)."""
+        self._job = job
+        self.names = tuple(fields)
+        # Under aliases, so that a parameter may be called `json`, `schema` or `_x`.
+        aliased: dict[str, Any] = {
+            f"field {n}": (Annotated[kind, Field(alias=name)], default)
+            for n, (name, (kind, default)) in enumerate(fields.items())
+        }
+        config = ConfigDict(extra="allow" if takes_others else "forbid")
+        self._model: type[BaseModel] = create_model(job, __config__=config, **aliased)
+        self._takes_nothing = not fields
+        self.schema = self._model.model_json_schema()
+        self._has_secrets = _drop_secret_defaults(self.schema)
+
+    def check(self, params: Mapping[str, Any]) -> Params:
+        try:
+            exact = exact_json(params)
+        except (ValueError, TypeError) as error:
+            raise self._invalid([FieldError("params", f"is not valid JSON: {error}")]) from None
+        if len(exact) > limits.PARAMS_BYTES:
+            raise TooLarge(
+                "params_too_large",
+                f"the parameters take {len(exact)} bytes, and the limit is {limits.PARAMS_BYTES}",
+            )
+        model = self._validate(exact)
+        if not self._has_secrets:
+            return Params(exact, NULL)
+        masked = model.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
+        return Params(exact, lenient_json(masked, limits.PARAMS_BYTES))
+
+    def arguments(self, params: Raw) -> dict[str, Any]:
+        if self._takes_nothing and params == EMPTY_OBJECT:
+            return {}
+        model = self._validate(params)
+        named = dict(zip(self.names, model.__dict__.values(), strict=True))
+        return named | (model.model_extra or {})
+
+    def secrets(self, params: Raw) -> list[str]:
+        return list(_secrets(self.arguments(params))) if self._has_secrets else []
+
+    def _validate(self, params: Raw) -> BaseModel:
+        try:
+            return self._model.model_validate_json(bytes(params))
+        except ValidationError as error:
+            raise self._invalid(field_errors(error.errors(), self.names)) from None
+        except Exception as error:
+            # A validator of the job's own that raises anything but ValueError.
+            cause = FieldError("params", f"a validator raised {type(error).__name__}")
+            raise self._invalid([cause]) from None
+
+    def _invalid(self, fields: list[FieldError]) -> Invalid:
+        detail = f'bad parameters for job "{self._job}": {sentence(fields)}'
+        return Invalid("invalid_params", detail, fields=fields)
+
+
+def of_function(job: str, function: Callable[..., Any]) -> tuple[Parameters, str | None]:
+    """The function's parameters, and the name under which it takes the context."""
+    fields: dict[str, tuple[Any, Any]] = {}
+    context, takes_others = None, False
+    for name, given in inspect.signature(function, eval_str=True).parameters.items():
+        untyped = given.annotation is given.empty
+        if given.kind is given.VAR_KEYWORD:
+            takes_others = True
+        elif given.kind in (given.VAR_POSITIONAL, given.POSITIONAL_ONLY):
+            raise ValueError(f'parameter "{name}" cannot be passed by name')
+        elif given.annotation in (Context, Context | None) or (name == "ctx" and untyped):
+            context = name
+        else:
+            default = ... if given.default is given.empty else given.default
+            fields[name] = (Any if untyped else given.annotation, default)
+    return Parameters(job, fields, takes_others=takes_others), context
+
+
+def _drop_secret_defaults(schema: Any) -> bool:
+    """Says whether `schema` describes a secret."""
+    if not isinstance(schema, dict | list):
+        return False
+    parts = schema.values() if isinstance(schema, dict) else schema
+    secret = any([_drop_secret_defaults(part) for part in parts])  # noqa: C419 (visit them all)
+    if isinstance(schema, dict):
+        secret = secret or schema.get("writeOnly") is True
+        if secret and isinstance(schema.get("default"), str):
+            del schema["default"]
+    return secret
+
+
+def _secrets(value: Any) -> Iterator[str]:
+    if isinstance(value, SecretBytes):
+        yield value.get_secret_value().decode(errors="replace")
+    elif isinstance(value, SecretStr | Secret):
+        yield str(value.get_secret_value())
+    elif isinstance(value, list | tuple | set | frozenset):
+        for item in value:
+            yield from _secrets(item)
+    elif isinstance(value, dict):
+        yield from _secrets(list(value.values()))
+    elif isinstance(value, BaseModel) or hasattr(value, "__dataclass_fields__"):
+        yield from _secrets(getattr(value, "__dict__", None))
