@@ -1,0 +1,1 @@
+return gather('HMGET', BASE .. 'records', args[1])

@@ -1,0 +1,1 @@
+return gather('MGET', nil, keys_of('run:', args[1]))

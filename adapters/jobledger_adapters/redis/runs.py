@@ -1,0 +1,140 @@
+"""Runs: reading, conditional changes, claims and index scans."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct, json
+
+from jobledger.model import codec
+from jobledger.model.changes import Change, RunWrite
+from jobledger.model.indexes import EXPIRE, Index, Span, Summary, index_entries, is_start_lane
+from jobledger.model.run import Claim, Origin, Run, State, expired
+from jobledger_adapters.redis import order, records
+from jobledger_adapters.redis.connection import Server
+from jobledger_adapters.redis.order import stamp
+
+
+class _Stub(Struct, array_like=True, gc=False):
+    """What scripts know of a run. lua/stubs.lua names these fields by position."""
+
+    # The run's time in each index that holds it. As text, since cjson keeps only 14 digits.
+    entries: dict[str, str]
+    revision: int
+    job: str
+    queue: str
+    origin: Origin
+    state: State
+    attempt: int
+    owner: str | bool
+    canceled: bool
+    labeled: bool
+    bytes: int
+
+
+_decode_stub = json.Decoder(_Stub).decode
+_decode_labels = json.Decoder(dict[str, str]).decode
+
+
+async def get(server: Server, ids: Sequence[str], now: int) -> list[Run | None]:
+    values = await server.call("get_runs", list(ids)) if ids else []
+    found = (_read(value) if value else None for value in values)
+    return [None if run is None or expired(run.expires_at, now) else run for run in found]
+
+
+async def commit(
+    server: Server, changes: Sequence[Change], now: int
+) -> tuple[list[bool], bytes | None]:
+    """Says which changes landed, and gives the start signal if one put a run in a start lane."""
+    plans = [
+        ([_write(write, now) for write in change.runs], list(map(records.write, change.records)))
+        for change in changes
+    ]
+    landed: list[bool] = []
+    latest = None
+    for flags, signal in await server.call_in_parts("commit", plans, now):
+        landed += map(bool, flags)
+        latest = signal or latest
+    return landed, latest
+
+
+async def claim(server: Server, lanes: Sequence[str], limit: int, claim: Claim) -> list[Run]:
+    bodies = await server.call(
+        "claim",
+        [_name(Index("due", lane)) for lane in set(lanes)],
+        limit,
+        order.through(claim.time),
+        claim.worker,
+        stamp(claim.lease_until),
+        f"\0{codec.encode(claim).decode()}",
+    )
+    return [codec.decode_run(body, claim) for body in bodies]
+
+
+async def scan(server: Server, index: Index, span: Span) -> list[Summary]:
+    page = order.page(_name(index), span, descending=index.descending)
+    rows = zip(*await server.call("scan_runs", *page), strict=True)
+    return [_summary(member, _decode_stub(stub), labels) for member, stub, labels in rows if stub]
+
+
+def _name(index: Index) -> str:
+    return f"{index.kind}:{index.key}" if index.key else index.kind
+
+
+_EXPIRE = _name(Index("due", EXPIRE))
+
+
+def _read(value: bytes) -> Run:
+    # A claim is appended after a NUL, which no JSON holds.
+    body, _, claim = value.partition(b"\0")
+    return codec.decode_run(body, codec.decode_claim(claim) if claim else None)
+
+
+def _write(write: RunWrite, now: int) -> tuple[object, ...]:
+    before, run = write.before, write.after
+    body, owner = codec.encode(run), run.owner
+    entries, starts = {}, False
+    for index, time in index_entries(run).items():
+        entries[_name(index)] = stamp(time)
+        starts = starts or (index.kind == "due" and is_start_lane(index.key))
+    stub = _Stub(
+        entries,
+        run.revision,
+        run.job,
+        run.queue,
+        run.origin,
+        run.state,
+        run.attempt,
+        owner is not None and owner.worker,
+        run.canceled_by is not None,
+        bool(run.labels),
+        len(body),
+    )
+    # As text, because Redis's msgpack has no type for bytes.
+    return (
+        run.id,
+        before is not None and stamp(before.created_at),
+        before is not None and before.revision,
+        codec.encode(stub).decode(),
+        body.decode(),
+        stub.labeled and codec.encode(run.labels).decode(),
+        _ttl(run.expires_at, now),
+        starts,
+    )
+
+
+def _ttl(expires_at: int | None, now: int) -> str | Literal[False]:
+    """Milliseconds, rounded up. Relative, so that the server's clock need not agree with ours."""
+    return expires_at is not None and str(max(0, (expires_at - now + 999) // 1000))
+
+
+def _summary(member: bytes, stub: _Stub, labels: bytes | None) -> Summary:
+    expires_at = stub.entries.get(_EXPIRE)
+    return Summary(
+        *order.position(member),
+        stub.job,
+        stub.queue,
+        stub.origin,
+        stub.state,
+        _decode_labels(labels) if labels else {},
+        None if expires_at is None else int(expires_at),
+    )

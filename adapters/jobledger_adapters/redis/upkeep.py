@@ -1,0 +1,78 @@
+"""Removing what has expired, counting what is left, and judging the server's settings."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import get_args
+
+from msgspec import convert
+
+from jobledger.model.events import Stream
+from jobledger.model.indexes import Tally
+from jobledger.model.times import SECOND
+from jobledger.ports import Inspection, Size, SizeKind
+from jobledger_adapters.redis import order
+from jobledger_adapters.redis.connection import Server
+
+# The most runs or events that one script removes, since every other client waits for it.
+_SLICE = 250
+
+
+async def purge(server: Server, ids: Sequence[str], now: int) -> int:
+    removed = 0
+    for first in range(0, len(ids), _SLICE):
+        removed += await server.call("purge", list(ids[first : first + _SLICE]), now)
+    return removed
+
+
+async def prune_events(server: Server, stream: Stream, until: int, limit: int) -> int:
+    total = 0
+    while total < limit:
+        size = min(limit - total, _SLICE)
+        removed = await server.call("prune_events", stream, order.through(until), size)
+        total += removed
+        if removed < size:
+            break
+    return total
+
+
+async def tally(server: Server) -> dict[Tally, int]:
+    counts = _numbers(await server.call("tally"))
+    return {convert(field.split("\0"), Tally): count for field, count in counts.items()}
+
+
+async def inspect(server: Server) -> Inspection:
+    meta, (seconds, microseconds), info = await server.call("inspect")
+    counts = _numbers(meta)
+    sizes = {
+        kind: Size(counts.get(f"{kind}:rows", 0), counts.get(f"{kind}:bytes", 0))
+        for kind in get_args(SizeKind)
+    }
+    settings = dict(line.split(":", 1) for line in info.decode().splitlines() if ":" in line)
+    return Inspection(sizes, int(seconds) * SECOND + int(microseconds), tuple(_warnings(settings)))
+
+
+def _warnings(info: Mapping[str, str]) -> Iterator[str]:
+    """From INFO, because managed services often forbid CONFIG."""
+    policy, journaled = info.get("maxmemory_policy"), info.get("aof_enabled")
+    if policy is None or journaled is None:
+        yield (
+            "Redis does not show its settings through INFO, so guards may be at risk: "
+            "check that maxmemory-policy is noeviction and appendonly is yes"
+        )
+    if policy not in (None, "noeviction"):
+        # Only finished runs have a TTL, and the volatile policies take nothing else.
+        at_risk = "finished runs and their logs"
+        if not str(policy).startswith("volatile-"):
+            at_risk = "guards and unfinished runs"
+        yield (
+            f"Redis has maxmemory-policy {policy}, so when memory runs short it may evict "
+            f"{at_risk}: set maxmemory-policy to noeviction"
+        )
+    if journaled == "0":
+        yield (
+            "Redis has appendonly off, so a restart loses the runs and guards written since its "
+            "last snapshot, if it takes any: set appendonly to yes"
+        )
+
+
+def _numbers(pairs: Sequence[bytes]) -> dict[str, int]:
+    return {name.decode(): int(value) for name, value in zip(pairs[::2], pairs[1::2], strict=True)}
