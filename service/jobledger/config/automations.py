@@ -33,14 +33,13 @@ class Match(Table):
     def fits_run(self, run: Run) -> bool:
         return (
             _fits(run.job, self.job)
-            and _fits(run.reason, self.reason)
             and _fits(run.origin, self.origin)
-            and self.fits_worker(run.worker)
+            and self.fits_worker(run.worker, run.reason)
             and all(_fits(run.labels.get(key), pattern) for key, pattern in self.labels.items())
         )
 
-    def fits_worker(self, worker: str | None) -> bool:
-        return _fits(worker, self.worker)
+    def fits_worker(self, worker: str | None, reason: str | None) -> bool:
+        return _fits(worker, self.worker) and _fits(reason, self.reason)
 
 
 class Rule(Table):
@@ -77,8 +76,8 @@ class Rule(Table):
                 raise ValueError(
                     "secret is whsec_ and base64, as of `openssl rand -base64 32`"
                 ) from None
-        if self.on == "worker.offline" and self.match.model_fields_set - {"worker"}:
-            raise ValueError("worker.offline can match only on worker")
+        if self.on == "worker.offline" and self.match.model_fields_set - {"worker", "reason"}:
+            raise ValueError("worker.offline can match only on worker and reason")
         return self
 
 

@@ -23,6 +23,7 @@ from jobledger.config.tokens import Token
 from jobledger.jobs import modules
 from jobledger.jobs.options import JobTable, Options, QueueName
 from jobledger.jobs.validation import refuse_unknown
+from jobledger.model import limits
 from jobledger.model.errors import ConfigError
 
 DEFAULT_FILE = Path("jobledger.toml")
@@ -140,6 +141,10 @@ class Settings(BaseSettings):
             raise ValueError('engine = "celery" needs a broker_url')
         if len({rule.name for rule in self.automations}) < len(self.automations):
             raise ValueError("two automations have the same name")
+        if sum(rule.on == "worker.offline" for rule in self.automations) > limits.RUNS_PER_CHANGE:
+            raise ValueError(
+                f"at most {limits.RUNS_PER_CHANGE} automations can be on worker.offline"
+            )
         if len({token.secret for token in self.tokens}) < len(self.tokens):
             raise ValueError("two tokens have the same secret")
         return self

@@ -1,5 +1,7 @@
 """What must be written together with a version of a run."""
 
+from collections.abc import Sequence
+
 from jobledger.model.changes import Change, Record, RecordWrite, RunWrite
 from jobledger.model.guards import Guard, guard_of, guard_record, lock_record
 from jobledger.model.run import Run
@@ -15,6 +17,20 @@ def change(before: Run | None, after: Run, released: Guard | None = None) -> Cha
     if (old_lock := _lock(before)) != (new_lock := _lock(after)):
         records.append(RecordWrite(old_lock, new_lock))
     return Change((RunWrite(before, after),), tuple(records))
+
+
+def rebase(planned: Change, stored: Sequence[Record | None]) -> Change:
+    """`planned`, for a store that has lost the run's guard or lock, as a failover can.
+
+    `stored` is what the store holds for each record write. A lost guard is written again; a record
+    that is now another run's is left alone.
+    """
+    records = [
+        RecordWrite(held, write.after)
+        for write, held in zip(planned.records, stored, strict=True)
+        if held == write.before or (held is None and write.after is not None)
+    ]
+    return Change(planned.runs, tuple(records))
 
 
 def _lock(run: Run | None) -> Record | None:

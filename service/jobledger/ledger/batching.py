@@ -1,0 +1,58 @@
+"""Coalesces concurrent single calls into the batches that stores take."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Generic, TypeVar
+
+from jobledger.model import limits
+from jobledger.model.errors import StoreUnavailable
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# A second batch is prepared while the store works on the first.
+_IN_FLIGHT = 2
+
+
+class Batcher(Generic[T, R]):
+    """Adds no delay: a batch is whatever arrived while the store was busy."""
+
+    def __init__(self, call: Callable[[Sequence[T]], Awaitable[Sequence[R]]]) -> None:
+        self._call = call
+        self._waiting: deque[tuple[T, asyncio.Future[R]]] = deque()
+        self._senders: set[asyncio.Task[None]] = set()
+        self._sender_pending = False
+
+    def __call__(self, item: T) -> asyncio.Future[R]:
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[R] = loop.create_future()
+        self._waiting.append((item, future))
+        if len(self._senders) < _IN_FLIGHT and not self._sender_pending:
+            self._sender_pending = True
+            self._senders.add(loop.create_task(self._send()))
+        return future
+
+    async def _send(self) -> None:
+        self._sender_pending = False
+        try:
+            while self._waiting:
+                batch = self._take(limits.BATCH_ITEMS)
+                try:
+                    answers = await self._call([item for item, _ in batch])
+                except Exception as error:
+                    if isinstance(error, StoreUnavailable):
+                        # Those behind it would each wait out a timeout of their own.
+                        batch += self._take(len(self._waiting))
+                    for _, future in batch:
+                        if not future.done():
+                            future.set_exception(error)
+                else:
+                    for (_, future), answer in zip(batch, answers, strict=True):
+                        if not future.done():
+                            future.set_result(answer)
+        finally:
+            self._senders.discard(asyncio.current_task())
+
+    def _take(self, most: int) -> list[tuple[T, asyncio.Future[R]]]:
+        return [self._waiting.popleft() for _ in range(min(most, len(self._waiting)))]

@@ -1,0 +1,230 @@
+"""Records as readers see them, in the API and in webhooks. No view holds a secret."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, ClassVar, Literal, overload
+
+from pydantic import ConfigDict
+
+from jobledger.model import guards, logs, run, workers
+from jobledger.model.run import State
+from jobledger.model.text import NULL
+from jobledger.model.times import SECOND, to_datetime
+
+# Stored JSON text, which msgspec passes through unchanged.
+Json = Any
+
+
+class View:
+    __slots__ = ()
+    __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(use_attribute_docstrings=True)
+
+
+@dataclass(slots=True)
+class RunError(View):
+    type: str
+    message: str
+    traceback: str | None
+
+
+@dataclass(slots=True)
+class Progress(View):
+    done: int | float
+    total: int | float | None
+
+
+@dataclass(slots=True)
+class Container(View):
+    name: str
+    started_at: datetime
+    finished_at: datetime
+    seconds: float
+
+
+@dataclass(slots=True)
+class Runtime(View):
+    status: Literal["pending", "filled", "unavailable"]
+    containers: list[Container]
+
+
+@dataclass(slots=True)
+class Run(View):
+    """One request to execute a job, with one or more attempts."""
+
+    id: str
+    job: str
+    queue: str
+    state: State
+    reason: str | None
+    """Why it failed: error, soft_time_limit, hard_time_limit or worker_lost. More may come."""
+    origin: str
+    """api, manifest, schedule, automation or reported. More may come."""
+    params: Json
+    """As they were sent, with secrets masked."""
+    result: Json
+    error: RunError | None
+    attempt: int
+    """How many attempts have started."""
+    progress: Progress | None
+    labels: dict[str, str]
+    worker: str | None
+    parent_id: str | None
+    cancel_requested: bool
+    created_by: str | None
+    created_at: datetime
+    run_at: datetime | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    expires_at: datetime | None
+    runtime: Runtime | None
+    """Container durations, which backfill fills in."""
+
+    @classmethod
+    def of(cls, it: run.Run) -> "Run":
+        return cls(
+            it.id,
+            it.job,
+            it.queue,
+            it.state,
+            it.reason,
+            it.origin,
+            it.params if it.masked_params == NULL else it.masked_params,
+            it.result,
+            RunError(it.error.type, it.error.message, it.error.traceback) if it.error else None,
+            it.attempt,
+            Progress(it.progress.done, it.progress.total) if it.progress else None,
+            it.labels,
+            it.worker,
+            it.parent_id,
+            it.canceled_by is not None,
+            it.created_by,
+            moment(it.created_at),
+            moment(it.run_at),
+            moment(it.started_at),
+            moment(it.finished_at),
+            moment(it.expires_at),
+            _runtime(it.runtime) if it.runtime else None,
+        )
+
+
+@dataclass(slots=True)
+class TimelineEntry(View):
+    """A transition of an executed run, or an event of a reported one."""
+
+    time: datetime
+    type: str
+    """`run.` and the state, or the event's own type."""
+    state: State | None
+    attempt: int | None
+    by: str | None
+    """The user, worker or part of the service that caused it."""
+    detail: str | None
+
+    @classmethod
+    def of(cls, it: run.Transition) -> "TimelineEntry":
+        return cls(moment(it.time), f"run.{it.state}", it.state, it.attempt, it.by, it.detail)
+
+
+@dataclass(slots=True)
+class LogLine(View):
+    seq: int
+    """Lines are numbered from 1, dropped ones too."""
+    time: datetime
+    level: str
+    logger: str
+    message: str
+    attempt: int
+
+    @classmethod
+    def of(cls, seq: int, it: logs.LogLine) -> "LogLine":
+        return cls(seq, moment(it.time), it.level, it.logger, it.message, it.attempt)
+
+
+@dataclass(slots=True)
+class Release(View):
+    run_id: str
+    outcome: State | None
+    time: datetime
+    by: str
+    reason: str
+
+
+@dataclass(slots=True)
+class Guard(View):
+    """The record that a run-once key was used. It outlives its run."""
+
+    key: str
+    run_id: str
+    job: str
+    created_by: str | None
+    created_at: datetime
+    outcome: State | None
+    """Null while the run is unfinished."""
+    finished_at: datetime | None
+    released: bool
+    """Whether one more run is allowed."""
+    releases: list[Release]
+
+    @classmethod
+    def of(cls, it: guards.Guard) -> "Guard":
+        return cls(
+            it.key,
+            it.run_id,
+            it.job,
+            it.created_by,
+            moment(it.created_at),
+            it.outcome,
+            moment(it.finished_at),
+            it.released,
+            [Release(r.run_id, r.outcome, moment(r.time), r.by, r.reason) for r in it.releases],
+        )
+
+
+@dataclass(slots=True)
+class Worker(View):
+    name: str
+    kind: str
+    """jobledger or celery."""
+    status: Literal["online", "offline"]
+    reason: str | None
+    """Why it is offline: stopped or lost."""
+    started_at: datetime
+    last_heartbeat: datetime
+    queues: list[str]
+    concurrency: int | None
+    running: int | None
+
+    @classmethod
+    def of(cls, it: workers.WorkerStatus) -> "Worker":
+        return cls(
+            it.name,
+            it.kind,
+            "offline" if it.departure else "online",
+            it.departure,
+            moment(it.started_at),
+            moment(it.last_heartbeat),
+            list(it.queues),
+            it.concurrency,
+            it.running,
+        )
+
+
+@overload
+def moment(time: int) -> datetime: ...
+@overload
+def moment(time: int | None) -> datetime | None: ...
+def moment(time: int | None) -> datetime | None:
+    return None if time is None else to_datetime(time)
+
+
+def _runtime(it: run.Runtime) -> Runtime:
+    containers = [
+        Container(
+            c.name,
+            moment(c.started_at),
+            moment(c.finished_at),
+            (c.finished_at - c.started_at) / SECOND,
+        )
+        for c in it.containers
+    ]
+    return Runtime(it.status, containers)
