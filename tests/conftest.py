@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.servers.fixtures", "tests.stores"]
+pytest_plugins = ["tests.servers.fixtures", "tests.store.azure.fixtures", "tests.stores"]
