@@ -1,0 +1,89 @@
+"""Finds a deployment's table, and the credentials for it."""
+
+import base64
+import logging
+import os
+import re
+from contextlib import AsyncExitStack
+from typing import Any
+
+from azure.core.credentials import AzureNamedKeyCredential
+from azure.core.exceptions import AzureError
+from azure.data.tables.aio import TableClient
+from azure.identity.aio import DefaultAzureCredential
+
+from jobledger.model.errors import ConfigError
+from jobledger.model.text import digest
+from jobledger_adapters.azure.connection import Table
+
+CONNECTION_STRING = "AZURE_STORAGE_CONNECTION_STRING"
+
+_URL = re.compile(r"azure-tables://([a-z0-9]{3,24})/?")
+
+_http_log = logging.getLogger(f"{__name__}.http")
+_http_log.setLevel(logging.WARNING)
+# By default the SDK logs every request at INFO, and its retry reports a write that landed as a
+# conflict.
+_OPTIONS: dict[str, Any] = {"logger": _http_log, "retry_total": 0}
+
+
+def table_name(prefix: str) -> str:
+    # A table's name cannot hold "_", and "a_b" must not meet "ab".
+    return prefix.replace("_", "") + digest(prefix)[:8]
+
+
+async def connect(url: str, prefix: str) -> Table:
+    _refuse_cosmos(url)
+    if (match := _URL.fullmatch(url)) is None:
+        raise ConfigError(
+            "an Azure Tables URL is azure-tables://ACCOUNT, where ACCOUNT is the storage account's "
+            f"name: 3 to 24 of a-z and 0-9. Keys and endpoints go in {CONNECTION_STRING}"
+        )
+    account, name = match[1], table_name(prefix)
+    async with AsyncExitStack() as resources:
+        if text := os.environ.get(CONNECTION_STRING, "").strip():
+            client = _from_connection_string(text, account, name)
+        else:
+            identity = await resources.enter_async_context(DefaultAzureCredential())
+            await _sign_in(identity)
+            endpoint = f"https://{account}.table.core.windows.net"
+            client = TableClient(endpoint, name, credential=identity, **_OPTIONS)
+        await resources.enter_async_context(client)
+        return Table(client, account, resources.pop_all())
+
+
+def _from_connection_string(text: str, account: str, table: str) -> TableClient:
+    _refuse_cosmos(text)
+    try:
+        client = TableClient.from_connection_string(text, table, **_OPTIONS)
+        if isinstance(client.credential, AzureNamedKeyCredential):
+            base64.b64decode(client.credential.named_key.key, validate=True)
+    except (ValueError, TypeError):
+        raise ConfigError(
+            f"{CONNECTION_STRING} is not a connection string: it needs AccountName and a base64 "
+            "AccountKey, or TableEndpoint and SharedAccessSignature"
+        ) from None
+    if client.account_name and client.account_name != account:
+        raise ConfigError(
+            f'the store URL names the account "{account}", but {CONNECTION_STRING} is for '
+            f'"{client.account_name}": change one of them'
+        )
+    return client
+
+
+async def _sign_in(identity: DefaultAzureCredential) -> None:
+    """The search for an identity can take longer than a request may, so it comes first."""
+    try:
+        await identity.get_token("https://storage.azure.com/.default")
+    except AzureError as error:
+        raise ConfigError(
+            f"{CONNECTION_STRING} is not set, and the process has no Azure identity: {error}"
+        ) from None
+
+
+def _refuse_cosmos(address: str) -> None:
+    if ".table.cosmos" in address.lower():
+        raise ConfigError(
+            "Cosmos DB's Table API does not return rows in key order, so it cannot be a store: "
+            "use the table service of a storage account"
+        )

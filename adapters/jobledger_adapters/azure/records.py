@@ -1,0 +1,64 @@
+"""Small records: a row to find each by, and a copy in its kind's order."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct, json
+
+from jobledger.model import codec
+from jobledger.model.changes import Record, RecordKey, RecordKind, RecordWrite
+from jobledger.model.indexes import Span
+from jobledger_adapters.azure.counters import sized
+from jobledger_adapters.azure.keys import Order
+from jobledger_adapters.azure.partition import Partition, Plan
+from jobledger_adapters.azure.rows import Row, Write, payload, swap
+
+
+class _Head(Struct, array_like=True, gc=False):
+    time: int
+    revision: int
+    size: int
+
+
+_decode = json.Decoder(Record).decode
+_decode_head = json.Decoder(_Head).decode
+
+
+def row_key(key: RecordKey) -> str:
+    return f"record.{key.kind}.{key.id}"
+
+
+async def get(ledger: Partition, keys: Sequence[RecordKey]) -> list[Record | None]:
+    rows = await ledger.get(map(row_key, keys))
+    return [_decode(row.body) if (row := rows[row_key(key)]) else None for key in keys]
+
+
+async def scan(ledger: Partition, kind: RecordKind, span: Span) -> list[Record]:
+    return [_decode(row.body) for row in await ledger.scan(_order(kind).range(span), span.limit)]
+
+
+def fits(write: RecordWrite, held: Row | None) -> bool:
+    if write.before is None or held is None:
+        return write.before is None and held is None
+    head = _decode_head(held.properties["head"])
+    return (head.time, head.revision) == (write.before.time, write.before.revision)
+
+
+def put(plan: Plan[bool], write: RecordWrite, held: Row | None) -> None:
+    key, order, after = write.key, _order(write.key.kind), write.after
+    if held is not None:
+        old = _decode_head(held.properties["head"])
+        plan.counts.subtract(sized("records", 1, old.size))
+        if after is None:
+            plan.writes.append(Write("delete", held.key, etag=held.etag))
+        if after is None or after.time != old.time:
+            plan.writes.append(Write("delete", order.key(old.time, key.id)))
+    if after is not None:
+        body = codec.encode(after)
+        head = codec.encode(_Head(after.time, after.revision, len(body)))
+        plan.counts.update(sized("records", 1, len(body)))
+        plan.writes.append(swap(row_key(key), held, payload(body, head=head)))
+        plan.writes.append(Write("put", order.key(*after.position), payload(body)))
+
+
+def _order(kind: RecordKind) -> Order:
+    return Order(f"records.{kind}", descending=True)

@@ -1,0 +1,68 @@
+"""Rows as they are read and written, and the sizes that the service allows them."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Literal, NamedTuple
+
+from jobledger.model.errors import TooLarge
+from jobledger.model.limits import KIB, MIB
+
+TRANSACTION_ROWS = 100
+TRANSACTION_BYTES = 4 * MIB
+
+_PROPERTY_BYTES = 64 * KIB
+# Of a row's 1 MiB, the rest is for its keys and the names of its properties.
+_PAYLOAD_BYTES = MIB - 2 * KIB
+# The most that a row's URL, headers and JSON add to a transaction.
+_FRAME_BYTES = 3 * KIB
+
+# The properties that decide a write. They are small, and are read without the body.
+HEADS = ("head", "log")
+
+# All are binary: a string would be held as UTF-16, at twice the size.
+Properties = Mapping[str, bytes]
+
+
+class Row(NamedTuple):
+    key: str
+    etag: str
+    properties: Properties
+
+    @property
+    def body(self) -> bytes:
+        count = sum(name.startswith("body") for name in self.properties)
+        return b"".join(self.properties[f"body{n}"] for n in range(count))
+
+
+class Write(NamedTuple):
+    """`create` needs the row absent. `merge` and `delete` need it there, with `etag` if given.
+
+    `put` replaces the row if it has `etag`; without one it also creates.
+    """
+
+    action: Literal["create", "put", "merge", "delete"]
+    key: str
+    properties: Properties = MappingProxyType({})
+    etag: str | None = None
+
+    @property
+    def wire_bytes(self) -> int:
+        # Binary travels as base64.
+        return sum(map(len, self.properties.values())) * 4 // 3 + _FRAME_BYTES
+
+
+def payload(body: bytes, **heads: bytes) -> Properties:
+    """The properties of a row that holds `body`."""
+    if (size := len(body) + sum(map(len, heads.values()))) > _PAYLOAD_BYTES:
+        raise TooLarge(
+            "too_large", f"a record of {size:,} bytes does not fit the 1 MiB row of Azure Tables"
+        )
+    starts = enumerate(range(0, len(body), _PROPERTY_BYTES))
+    return heads | {f"body{n}": body[start : start + _PROPERTY_BYTES] for n, start in starts}
+
+
+def swap(key: str, held: Row | None, properties: Properties) -> Write:
+    """A write that lands only if the row is still as `held`."""
+    if held is None:
+        return Write("create", key, properties)
+    return Write("put", key, properties, held.etag)

@@ -1,0 +1,43 @@
+"""Looks straight into a deployment's table."""
+
+import json
+import os
+from collections import Counter
+
+from azure.data.tables import UpdateMode
+from azure.data.tables.aio import TableClient
+
+from jobledger_adapters.azure.account import CONNECTION_STRING, table_name
+
+
+def client(address):
+    return TableClient.from_connection_string(
+        os.environ[CONNECTION_STRING], table_name(address.prefix)
+    )
+
+
+async def entities(address):
+    async with client(address) as table:
+        return [entity async for entity in table.list_entities()]
+
+
+async def leftovers(address):
+    found, counts = [], Counter()
+    for entity in await entities(address):
+        key = entity["RowKey"]
+        if key.startswith(("count.sum.", "count.receipt.")):
+            chunks = (entity.get(f"body{n}", b"") for n in range(16))
+            counts.update(json.loads(b"".join(chunks)))
+        elif not key.startswith(("format", "count.", "record.", "records.")):
+            found.append(f"{entity['PartitionKey']} {key}")
+    return found + [
+        f"count of {name}: {count}"
+        for name, count in counts.items()
+        if count and name not in ("rows records", "bytes records")
+    ]
+
+
+async def set_format_version(address, version):
+    row = {"PartitionKey": "ledger", "RowKey": "format", "body0": str(version).encode()}
+    async with client(address) as table:
+        await table.update_entity(row, UpdateMode.REPLACE)
