@@ -3,6 +3,7 @@
 import base64
 import hmac
 import json
+import logging
 import time
 from collections.abc import Callable
 from typing import Any
@@ -50,8 +51,10 @@ def define(webhook: Webhook) -> Callable[..., Any]:
             signed = f"{ctx.run_id}.{now}.{body}".encode()
             mac = hmac.digest(signing_key(webhook.secret), signed, "sha256")
             headers["webhook-signature"] = f"v1,{base64.b64encode(mac).decode()}"
-        # The path of a Slack URL is its credential, so errors name only the host.
+        # The path of a Slack URL is its credential, so the log names only the host.
         host = httpx.URL(webhook.url).host
+        requests_log = logging.getLogger("httpx")
+        requests_log.disabled = True
         try:
             with httpx.stream(
                 "POST", webhook.url, content=body, headers=headers, timeout=TIMEOUT_SECONDS
@@ -59,6 +62,8 @@ def define(webhook: Webhook) -> Callable[..., Any]:
                 status = answer.status_code
         except httpx.TransportError as error:
             raise Retry(f"{host} did not answer: {type(error).__name__}: {error}") from None
+        finally:
+            requests_log.disabled = False
         if status >= 500 or status in _WORTH_RETRYING:
             raise Retry(f"{host} answered {status}")
         if status >= 300:

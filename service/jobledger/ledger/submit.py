@@ -70,7 +70,7 @@ async def rerun(
     if old.once is not None:
         raise Conflict(
             "guarded_run",
-            f'run {run_id} may happen only once: release the guard "{old.once}" and submit it again',
+            f'run {run_id} may happen only once: release the guard "{old.once}" and submit anew',
         )
     job = ledger.deployment.catalog.get(old.job)
     params = job.parameters.check(text.parse_json(old.params))

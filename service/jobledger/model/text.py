@@ -13,12 +13,15 @@ NULL = Raw(b"null")
 EMPTY_OBJECT = Raw(b"{}")
 
 
-def storable(text: str, max_bytes: int, *, keep_end: bool = False) -> str:
-    """`text` with NUL and lone surrogates as visible escapes, cut with a mark to `max_bytes`."""
+def storable(text: str, max_bytes: int, *, keep_end: bool = False, unseen: int = 0) -> str:
+    """`text` with NUL and lone surrogates as visible escapes, cut with a mark to `max_bytes`.
+
+    `unseen` bytes of it were already let go.
+    """
     data = text.replace("\0", "\\x00").encode(errors="backslashreplace")
-    if len(data) <= max_bytes:
+    if len(data) <= max_bytes and not unseen:
         return data.decode()
-    mark = f"[cut from {len(data)} bytes]"
+    mark = f"[cut from {len(data) + unseen} bytes]"
     room = max_bytes - len(mark) - 1
     if keep_end:
         return f"{mark} {data[-room:].decode(errors='ignore')}"

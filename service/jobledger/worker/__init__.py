@@ -1,0 +1,1 @@
+"""Executes attempts in child processes, under leases."""

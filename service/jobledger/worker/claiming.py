@@ -1,0 +1,131 @@
+"""The `local` engine: workers claim runs straight from the store, never more than they can start."""
+
+import asyncio
+from collections.abc import Sequence
+
+from jobledger.ledger.core import Ledger
+from jobledger.ledger.listing import sweep
+from jobledger.ledger.loops import Trouble
+from jobledger.model import limits
+from jobledger.model.indexes import LEASE, Index, Span, start_lane
+from jobledger.model.times import later
+from jobledger.worker.executor import Executor
+from jobledger.worker.pool import Pool
+
+_FIRST_POLL_SECONDS = 0.05
+_RETRY_SECONDS = 0.5
+
+
+class Claimer:
+    def __init__(self, ledger: Ledger, executor: Executor) -> None:
+        self._ledger = ledger
+        self._executor = executor
+        self._pause = _FIRST_POLL_SECONDS
+        self._nudges: list[asyncio.Event] = []
+        self._tasks: list[asyncio.Task[None]] = []
+        self._claiming: set[asyncio.Task[None]] = set()
+        self._closing = False
+
+    def open(self) -> None:
+        executor = self._executor
+        single = [start_lane(queue) for queue in executor.queues]
+        shared = [start_lane(queue, shared=True) for queue in executor.queues]
+        if executor.shared is None:
+            # Runs of a job that was shared when they were submitted.
+            loops = [self._fill(executor.single, single + shared)]
+        else:
+            loops = [self._fill(executor.single, single), self._fill(executor.shared, shared)]
+        self._tasks = [asyncio.create_task(loop) for loop in (*loops, self._listen())]
+
+    async def close(self) -> None:
+        """Lets a claim under way finish, since its runs are already this worker's."""
+        self._closing = True
+        for task in set(self._tasks) - self._claiming:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _listen(self) -> None:
+        store = self._ledger.store
+        while True:
+            await store.wait(self._pause)
+            self._pause = min(self._pause * 2, store.idle_poll_seconds)
+            for nudge in self._nudges:
+                nudge.set()
+            await asyncio.sleep(0)
+
+    async def _fill(self, pool: Pool, lanes: Sequence[str]) -> None:
+        task, nudge = asyncio.current_task(), asyncio.Event()
+        assert task is not None
+        self._nudges.append(nudge)
+        doubts, trouble = _Doubts(self._ledger, self._executor), Trouble("claiming runs")
+        while not self._closing:
+            wanted = min(await pool.free_places(), limits.BATCH_ITEMS)
+            nudge.clear()
+            self._claiming.add(task)
+            try:
+                claimed = await self._claim(lanes, wanted, doubts)
+                trouble.clear()
+            except Exception as error:
+                trouble.report(error)
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            finally:
+                self._claiming.discard(task)
+            if claimed:
+                self._pause = _FIRST_POLL_SECONDS
+            if claimed < wanted and not self._closing:
+                await nudge.wait()
+
+    async def _claim(self, lanes: Sequence[str], wanted: int, doubts: "_Doubts") -> int:
+        if adopted := await doubts.adopt():
+            return max(adopted, wanted)
+        claim = self._executor.new_claim()
+        try:
+            runs = await self._ledger.store.claim(lanes, wanted, claim)
+        except Exception:
+            doubts.add(claim.lease_until)
+            raise
+        for run in runs:
+            self._executor.execute(run)
+        return len(runs)
+
+
+class _Doubts:
+    """Claims that got no answer. Had one landed, its runs would be lost without ever executing."""
+
+    def __init__(self, ledger: Ledger, executor: Executor) -> None:
+        self._ledger = ledger
+        self._executor = executor
+        # A claim is known by the end of its lease.
+        self._leases: set[int] = set()
+        self._adopted: set[tuple[str, int]] = set()
+        self._look_at = 0
+        self._forget_at: int | None = None
+
+    def add(self, lease_until: int) -> None:
+        self._leases.add(lease_until)
+        self._look_at, self._forget_at = 0, None
+
+    async def adopt(self) -> int:
+        ledger = self._ledger
+        if not self._leases or ledger.clock() < self._look_at:
+            return 0
+        found = 0
+        span = Span(limits.BATCH_ITEMS, since=min(self._leases), until=max(self._leases))
+        async for entries in sweep(ledger, Index("due", LEASE), span):
+            ids = [entry.id for entry in entries if entry.time in self._leases]
+            for run in await ledger.store.get_runs(ids, ledger.clock()):
+                if run is None or run.worker != self._executor.name or run.owner is None:
+                    continue
+                if run.due_at in self._leases and (run.id, run.attempt) not in self._adopted:
+                    self._adopted.add((run.id, run.attempt))
+                    self._executor.execute(run)
+                    found += 1
+        # A request that was held up on the way may still land, so keep looking for one lease.
+        now = ledger.clock()
+        self._look_at = later(now, _RETRY_SECONDS)
+        self._forget_at = self._forget_at or later(now, ledger.settings.lease_seconds)
+        if now >= self._forget_at:
+            self._leases.clear()
+            self._adopted.clear()
+        return found

@@ -1,0 +1,232 @@
+"""The worker's hold on one child process."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from msgspec import DecodeError
+
+from jobledger.jobs.command import describe_exit
+from jobledger.model import limits
+from jobledger.model.lifecycle import Outcome
+from jobledger.model.run import Error, Run
+from jobledger.worker import messages
+from jobledger.worker.output import Splitter
+
+log = logging.getLogger("jobledger.worker")
+
+_READ_BYTES = 64 * limits.KIB
+# More than a pipe holds, and yet an end if a job's subprocess writes for ever.
+_DRAIN_READS = 20
+
+
+class Listener(Protocol):
+    """Takes the output of one attempt."""
+
+    def note(self, note: messages.Note) -> None: ...
+    def plain(self, line: bytes, unseen: int) -> None: ...
+
+
+class Child(asyncio.Protocol):
+    def __init__(self, *, shared: bool, on_exit: Callable[["Child"], None]) -> None:
+        self.shared = shared
+        self.usable = True
+        self.attempts_started = 0
+        self._on_exit = on_exit
+        self._loop = asyncio.get_running_loop()
+        self._ready: asyncio.Future[bool] = self._loop.create_future()
+        self._exited = asyncio.Event()
+        self._active: dict[int, tuple[Listener, asyncio.Future[Outcome]]] = {}
+        self._marker = f"\x1e{secrets.token_hex(4)}"
+        self._splitter = Splitter(self._marker, self._note, self._plain)
+        self._received = b""
+        self._unsent: list[bytes] = []
+        self._killed = False
+        self._transport: asyncio.Transport | None = None
+
+    @property
+    def idle(self) -> bool:
+        return not self._active
+
+    async def start(self, sources: str, levels: Mapping[str, int]) -> bool:
+        """Says whether the child became ready."""
+        channel, their_channel = socket.socketpair()
+        self._output, their_output = os.pipe()
+        their_levels, self._levels = os.pipe()
+        their_lifeline, self._lifeline = os.pipe()
+        passed = (their_channel.detach(), their_levels, their_lifeline)
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "jobledger.worker.child", *map(str, passed)],
+                stdin=subprocess.DEVNULL,
+                stdout=their_output,
+                stderr=their_output,
+                pass_fds=passed,
+                start_new_session=True,
+            )
+        except OSError as error:
+            log.error("a child process could not be started: %s", error)
+            channel.close()
+            self._close_pipes()
+            self._exited.set()
+            return False
+        finally:
+            for descriptor in (*passed, their_output):
+                os.close(descriptor)
+        os.set_blocking(self._output, False)
+        os.set_blocking(self._levels, False)
+        self._loop.add_reader(self._output, self._read_output)
+        # A closed channel would not do: the job's forks hold it open.
+        threading.Thread(target=self._await_exit, name="child-exit", daemon=True).start()
+        self._transport, _ = await self._loop.create_connection(lambda: self, sock=channel)
+        path = list(map(str, sys.path))
+        self._send(messages.Setup(sources, path, self._marker, self.shared, dict(levels)))
+        return await self._ready
+
+    def execute(
+        self, run: Run, hidden: list[str], listener: Listener
+    ) -> tuple[int, asyncio.Future[Outcome]]:
+        """The attempt's ticket, and its outcome to come."""
+        ticket = self.attempts_started = self.attempts_started + 1
+        outcome: asyncio.Future[Outcome] = self._loop.create_future()
+        self._active[ticket] = listener, outcome
+        self._send(messages.Start(ticket, run.id, run.attempt, run.job, run.params, hidden))
+        return ticket, outcome
+
+    def stop(self, ticket: int, why: messages.Stopping) -> None:
+        if ticket not in self._active:
+            return
+        if self.shared:
+            self._send(messages.Stop(ticket, why))
+        else:
+            # Whatever the interrupted job leaves behind ends with its process.
+            self.usable = False
+            self._process.send_signal(signal.SIGTERM if why == "canceled" else signal.SIGUSR1)
+
+    def set_levels(self, levels: Mapping[str, int]) -> None:
+        if not self._exited.is_set():
+            with contextlib.suppress(OSError):
+                os.write(self._levels, messages.encode(dict(levels)))
+
+    def kill(self) -> None:
+        """Ends the child's whole process group."""
+        self.usable = False
+        if not self._killed and not self._exited.is_set():
+            self._killed = True
+            self._kill_group()
+
+    async def wait(self) -> None:
+        await self._exited.wait()
+
+    def data_received(self, data: bytes) -> None:
+        *lines, self._received = (self._received + data).split(b"\n")
+        # All that the attempts wrote is in the pipe by now.
+        self._drain_output()
+        try:
+            answers = [messages.decode_answer(line) for line in lines]
+        except DecodeError:
+            self.kill()
+            return
+        for answer in answers:
+            if isinstance(answer, messages.Ready):
+                self._set_ready(True)
+            elif answer.ticket in self._active:
+                if not self.shared:
+                    self._splitter.flush()
+                self.usable &= not answer.retire
+                self._settle(answer.ticket, answer.outcome)
+
+    def _send(self, message: messages.Message) -> None:
+        self._unsent.append(messages.encode(message))
+        if not self.shared:
+            self._write()
+        elif len(self._unsent) == 1:
+            self._loop.call_soon(self._write)
+
+    def _write(self) -> None:
+        data, self._unsent = b"".join(self._unsent), []
+        if self._transport is not None and not self._transport.is_closing():
+            self._transport.write(data)
+
+    def _read_output(self) -> bool:
+        """Says whether more may be waiting."""
+        try:
+            data = os.read(self._output, _READ_BYTES)
+        except BlockingIOError:
+            return False
+        if not data:
+            self._loop.remove_reader(self._output)
+        self._splitter.feed(data)
+        return bool(data)
+
+    def _drain_output(self) -> None:
+        for _ in range(_DRAIN_READS):
+            if self._exited.is_set() or not self._read_output():
+                return
+
+    def _note(self, note: messages.Note) -> None:
+        if note.ticket in self._active:
+            self._active[note.ticket][0].note(note)
+        elif note.line is not None and note.ticket == 0:
+            log.info("output outside any run: %s", note.line.message)
+
+    def _plain(self, line: bytes, unseen: int) -> None:
+        if self._active and not self.shared:
+            self._active[self.attempts_started][0].plain(line, unseen)
+        elif not self._active:
+            log.info("output outside any run: %s", line.decode(errors="replace"))
+        else:
+            # Nothing says which shared attempt wrote to the descriptor, nor whose secrets apply.
+            log.debug("a shared job wrote %d bytes past sys.stdout", len(line) + unseen)
+
+    def _await_exit(self) -> None:
+        self._process.wait()
+        with contextlib.suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._exit)
+
+    def _exit(self) -> None:
+        self.usable = False
+        self._kill_group()
+        self._drain_output()
+        self._splitter.flush()
+        self._loop.remove_reader(self._output)
+        self._close_pipes()
+        self._exited.set()
+        if self._transport is not None:
+            self._transport.abort()
+        if self._killed:
+            cause = "the process was killed, with all the attempts in it"
+            outcome = Outcome("worker_lost", error=Error("WorkerLost", cause))
+        else:
+            cause = f"the job's process {describe_exit(self._process.returncode)}"
+            outcome = Outcome("worker_lost", error=Error("ProcessDied", cause))
+        for ticket in list(self._active):
+            self._settle(ticket, outcome)
+        self._set_ready(False)
+        self._on_exit(self)
+
+    def _settle(self, ticket: int, outcome: Outcome) -> None:
+        _, future = self._active.pop(ticket)
+        if not future.done():
+            future.set_result(outcome)
+
+    def _set_ready(self, ready: bool) -> None:
+        if not self._ready.done():
+            self._ready.set_result(ready)
+
+    def _kill_group(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _close_pipes(self) -> None:
+        for descriptor in (self._output, self._levels, self._lifeline):
+            os.close(descriptor)
