@@ -22,9 +22,10 @@ from jobledger_adapters.azure.rows import HEADS, Row, Write
 T = TypeVar("T")
 R = TypeVar("R")
 
-# A request is given up when the service has answered none for this long. A slow answer among
-# others is no outage, and may take up to _REQUEST_SECONDS.
-_SILENCE_SECONDS = 4.5
+# A request is given up when the service has answered none for this long, which is just over the
+# five seconds that it may spend on one page. A slow answer among others is no outage, and may take
+# up to _REQUEST_SECONDS.
+_SILENCE_SECONDS = 5.5
 _REQUEST_SECONDS = 20
 _TRIES = 5
 _PAGE_ROWS = 1000

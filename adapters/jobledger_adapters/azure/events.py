@@ -17,10 +17,10 @@ from jobledger_adapters.azure.rows import Write, payload
 
 
 class _Head(Struct, array_like=True, gc=False):
-    """Of an event's row in its stream: what a prune must know."""
+    """What it takes to prune an event without reading its body."""
 
     size: int
-    other_rows: list[str]
+    rows: list[str]
 
 
 _decode_head = json.Decoder(_Head).decode
@@ -58,10 +58,10 @@ async def _add(event: Event, held: Held) -> Plan[bool]:
     if held[key] is not None:
         return Plan(False)
     body = codec.encode(event)
-    in_stream, *copies = (_order(i).key(event.time, event.key) for i in event_indexes(event))
-    head = codec.encode(_Head(len(body), [key, *copies]))
-    writes = [Write("create", key), Write("put", in_stream, payload(body, head=head))]
-    writes += [Write("put", copy, payload(body)) for copy in copies]
+    listed = [_order(index).key(event.time, event.key) for index in event_indexes(event)]
+    head = codec.encode(_Head(len(body), [key, *listed]))
+    properties = payload(body, head=head)
+    writes = [Write("create", key), *(Write("create", row, properties) for row in listed)]
     return Plan(True, writes, sized(event.stream, 1, len(body)))
 
 
@@ -70,7 +70,7 @@ async def _remove(stream: Stream, key: str, held: Held) -> Plan[bool]:
         return Plan(False)
     head = _decode_head(row.properties["head"])
     writes = [Write("delete", key, etag=row.etag)]
-    writes += [Write("delete", other) for other in head.other_rows]
+    writes += [Write("delete", other) for other in head.rows if other != key]
     return Plan(True, writes, sized(stream, -1, -head.size))
 
 

@@ -34,6 +34,8 @@ class Plan(Generic[T]):
     outcome: T | None
     writes: list[Write] = field(default_factory=list)
     counts: Counts = field(default_factory=Counter)
+    # Of a refusal that rests on only some of the step's rows: those, each enough by itself.
+    grounds: Sequence[str] = ()
 
 
 @dataclass(eq=False)
@@ -119,9 +121,9 @@ class Partition:
             for step, planned in await each(plan, ready):
                 if planned.writes:
                     writing.append((step, planned))
-                elif guessed := unchecked.intersection(step.keys):
+                elif step.keys and unchecked.issuperset(planned.grounds or step.keys):
                     # No ETag will check this outcome, so it must rest on a read.
-                    stale |= guessed
+                    stale |= unchecked.intersection(step.keys)
                 else:
                     step.outcome = planned.outcome
             await each(send, _packs(writing), _PARALLEL_TRANSACTIONS)

@@ -1,5 +1,6 @@
 """Rows as they are read and written, and the sizes that the service allows them."""
 
+import zlib
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Literal, NamedTuple
@@ -30,8 +31,10 @@ class Row(NamedTuple):
 
     @property
     def body(self) -> bytes:
-        count = sum(name.startswith("body") for name in self.properties)
-        return b"".join(self.properties[f"body{n}"] for n in range(count))
+        if "body" in self.properties:
+            return self.properties["body"]
+        count = sum(name.startswith("chunk") for name in self.properties)
+        return zlib.decompress(b"".join(self.properties[f"chunk{n}"] for n in range(count)))
 
 
 class Write(NamedTuple):
@@ -53,12 +56,17 @@ class Write(NamedTuple):
 
 def payload(body: bytes, **heads: bytes) -> Properties:
     """The properties of a row that holds `body`."""
-    if (size := len(body) + sum(map(len, heads.values()))) > _PAYLOAD_BYTES:
+    if len(body) <= _PROPERTY_BYTES:
+        return {"body": body, **heads}
+    # The largest run needs this on Azurite, which holds a row's base64 form to the 1 MiB.
+    packed = zlib.compress(body, level=1)
+    if len(packed) + sum(map(len, heads.values())) > _PAYLOAD_BYTES:
         raise TooLarge(
-            "too_large", f"a record of {size:,} bytes does not fit the 1 MiB row of Azure Tables"
+            "too_large",
+            f"a record of {len(body):,} bytes does not fit the 1 MiB row of Azure Tables",
         )
-    starts = enumerate(range(0, len(body), _PROPERTY_BYTES))
-    return heads | {f"body{n}": body[start : start + _PROPERTY_BYTES] for n, start in starts}
+    starts = enumerate(range(0, len(packed), _PROPERTY_BYTES))
+    return heads | {f"chunk{n}": packed[start : start + _PROPERTY_BYTES] for n, start in starts}
 
 
 def swap(key: str, held: Row | None, properties: Properties) -> Write:

@@ -122,10 +122,10 @@ def _step(change: Change, now: int) -> Step[bool]:
     small = {records.row_key(write.key): write for write in change.records}
 
     async def plan(held: Held) -> Plan[bool]:
-        if not all(_fits(write, held[key], now) for key, write in runs.items()):
-            return Plan(False)
-        if not all(records.fits(write, held[key]) for key, write in small.items()):
-            return Plan(False)
+        misfits = [key for key, write in runs.items() if not _fits(write, held[key], now)]
+        misfits += [key for key, write in small.items() if not records.fits(write, held[key])]
+        if misfits:
+            return Plan(False, grounds=misfits)
         plan = Plan(True)
         for key, run_write in runs.items():
             _put(plan, run_write.after, held[key])
@@ -161,16 +161,16 @@ def _put(plan: Plan[bool], run: Run, held: Row | None) -> None:
     heads = {"log": held.properties["log"]} if held and "log" in held.properties else {}
     plan.writes.append(swap(row_key(run.id), held, payload(body, head=codec.encode(head), **heads)))
     plan.counts.update(head.counts)
-    unchanged = []
-    if held is not None:
-        old = head_of(held)
+    old = held and head_of(held)
+    if old:
         plan.counts.subtract(old.counts)
         plan.writes += [Write("delete", key) for key in old.entries if key not in times]
-        if old.summary == head.summary:
-            unchanged = old.entries
     for key, time in times.items():
-        if key not in unchanged:
-            plan.writes.append(Write("put", key, payload(codec.encode(summary(run, time)))))
+        entry = payload(codec.encode(summary(run, time)))
+        if not old or key not in old.entries:
+            plan.writes.append(Write("create", key, entry))
+        elif old.summary != head.summary:
+            plan.writes.append(Write("put", key, entry))
 
 
 def _order(index: Index) -> Order:

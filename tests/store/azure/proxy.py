@@ -39,7 +39,7 @@ class AzureProxy(Resource):
     - `lost_answers`: so many of the next successful writes have their connection dropped.
     - `empty_pages`: every page of a query comes after an empty one with a continuation token.
     - `page_rows`: no page is longer than this.
-    - `after_request`: an async function of (method, URL), awaited before each answer is sent.
+    - `after_request`: an async function of the HTTP method, awaited before each answer is sent.
     """
 
     def __init__(self, connection_string):
@@ -103,11 +103,12 @@ class AzureProxy(Resource):
                 service.delete_table(table)
 
     async def _serve(self, request):
+        usage = self.usage
         try:
             body = await request.content.read()
         except ConnectionError:
             return web.Response(status=400)
-        self.usage.requests += 1
+        usage.requests += 1
         if self.busy:
             self.busy -= 1
             return _error(503, "ServerBusy", "The server is busy.")
@@ -121,13 +122,13 @@ class AzureProxy(Resource):
         response = await (self._page(request) if is_query else self._forward(request, body))
         succeeded = response.status < 300 and not (rows and _FAILED_PART.search(response.body))
         if succeeded and request.method == "GET":
-            self.usage.rows_read += len(json.loads(response.body)["value"]) if is_query else 1
+            usage.rows_read += len(json.loads(response.body)["value"]) if is_query else 1
         elif succeeded and request.path.endswith("/Tables"):
             self._tables.add(json.loads(body)["TableName"])
         elif succeeded:
-            self.usage.rows_written += rows
+            usage.rows_written += rows
         if self.after_request:
-            await self.after_request(request.method, str(request.url))
+            await self.after_request(request.method)
         if succeeded and request.method != "GET" and self.lost_answers:
             self.lost_answers -= 1
             request.transport.abort()

@@ -26,8 +26,7 @@ async def leftovers(address):
     for entity in await entities(address):
         key = entity["RowKey"]
         if key.startswith(("count.sum.", "count.receipt.")):
-            chunks = (entity.get(f"body{n}", b"") for n in range(16))
-            counts.update(json.loads(b"".join(chunks)))
+            counts.update(json.loads(entity["body"]))
         elif not key.startswith(("format", "count.", "record.", "records.")):
             found.append(f"{entity['PartitionKey']} {key}")
     return found + [
@@ -38,6 +37,6 @@ async def leftovers(address):
 
 
 async def set_format_version(address, version):
-    row = {"PartitionKey": "ledger", "RowKey": "format", "body0": str(version).encode()}
+    row = {"PartitionKey": "ledger", "RowKey": "format", "body": str(version).encode()}
     async with client(address) as table:
         await table.update_entity(row, UpdateMode.REPLACE)
