@@ -3,8 +3,8 @@
 import asyncio
 import hashlib
 import ssl
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -59,7 +59,7 @@ class Server:
         self._keys = (2, f"{self._base}meta", f"{self._base}absent")
         self._client, self._sentinels = _connect(target)
         self._turns = asyncio.Semaphore(_CONNECTIONS)
-        self.closed = False
+        self._closed = False
 
     async def open(self, script: str, *args: object) -> Any:
         """Makes the first call, at which a wrong setting is told apart from an outage."""
@@ -93,7 +93,7 @@ class Server:
         return bytes(reply[0][1][-1][0]) if reply else None
 
     async def close(self) -> None:
-        self.closed = True
+        self._closed = True
         for client in (self._client, *self._sentinels):
             with suppress(*_FAILURES):
                 await client.aclose()
@@ -111,11 +111,12 @@ class Server:
             raise
 
     async def _attempt(self, work: Callable[[], Awaitable[Any]], *, opening: bool = False) -> Any:
-        if self.closed:
+        if self._closed:
             raise StoreUnavailable(f"the Redis store at {self._target} is closed")
         try:
-            async with asyncio.timeout(_CALL_SECONDS), self._turns:
-                return await work()
+            with _cancellable():
+                async with asyncio.timeout(_CALL_SECONDS), self._turns:
+                    return await work()
         except _FAILURES as error:
             cause = self._target.masked(str(error)) or f"no answer in {_CALL_SECONDS:g} s"
             way_out = _way_out(error) if opening else None
@@ -137,6 +138,19 @@ class Server:
             )
         if replies and not answers:
             raise next((error for error in replies if _way_out(error)), replies[0])
+
+
+@contextmanager
+def _cancellable() -> Iterator[None]:
+    """The client sends under `wait_for`, which in Python 3.11 can swallow a cancellation."""
+    task = asyncio.current_task()
+    assert task is not None
+    requests = task.cancelling()
+    try:
+        yield
+    finally:
+        if task.cancelling() > requests:
+            raise asyncio.CancelledError
 
 
 def _connect(target: Target) -> tuple[Any, list[Any]]:

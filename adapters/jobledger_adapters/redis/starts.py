@@ -19,6 +19,7 @@ class Starts:
         self._seen = seen
         self._news = asyncio.Event()
         self._listener: asyncio.Task[None] | None = None
+        self._closed = False
 
     def notice(self, signal: bytes | None) -> None:
         if signal is not None and signal != self._seen:
@@ -35,13 +36,14 @@ class Starts:
         self._news.clear()
 
     async def close(self) -> None:
+        self._closed = True
         if self._listener is not None:
             self._listener.cancel()
             await asyncio.wait([self._listener])
 
     async def _listen(self) -> None:
         """Ends at the first news, so that a busy worker does not hear of every commit."""
-        while not (self._news.is_set() or self._server.closed):
+        while not (self._news.is_set() or self._closed):
             try:
                 self.notice(await self._server.next_entry("starts", self._seen))
             except StoreUnavailable:

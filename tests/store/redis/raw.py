@@ -1,9 +1,12 @@
 """Looks straight into the server that holds a deployment."""
 
-from redis.asyncio import Redis
+from redis.asyncio import Redis, RedisCluster
 
 
 def connect(address):
+    if address.url.startswith("redis+cluster:"):
+        first_node = address.url.replace("+cluster", "").split(",")[0]
+        return RedisCluster.from_url(first_node, decode_responses=True, protocol=2)
     return Redis.from_url(address.url, decode_responses=True, protocol=2)
 
 
