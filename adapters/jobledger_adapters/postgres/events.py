@@ -1,0 +1,27 @@
+"""Ingested events."""
+
+from collections.abc import Sequence
+
+from jobledger.model import codec
+from jobledger.model.events import Event, EventIndex
+from jobledger.model.indexes import Span
+from jobledger_adapters.postgres.arguments import bounds, columns, portions, text
+from jobledger_adapters.postgres.connection import Database
+
+
+async def append(db: Database, events: Sequence[Event]) -> list[bool]:
+    firsts: dict[str, int] = {}
+    for number, event in enumerate(events):
+        firsts.setdefault(event.key, number)
+    by_key = (events[firsts[key]] for key in sorted(firsts))
+    rows = ((e.time, e.key, e.stream, e.run_id, text(e)) for e in by_key)
+    added = [False] * len(events)
+    for portion in portions(rows, lambda row: len(row[-1])):
+        for (key,) in await db.call("append_events", *columns(portion, numbers=1, texts=4)):
+            added[firsts[key]] = True
+    return added
+
+
+async def scan(db: Database, index: EventIndex, span: Span) -> list[Event]:
+    rows = await db.call("scan_events", *index, *bounds(span, descending=index.descending))
+    return [codec.decode_event(body) for (body,) in rows]

@@ -1,0 +1,46 @@
+"""Small records: guards, locks, workers, schedule positions."""
+
+from collections.abc import Iterable, Sequence
+from operator import itemgetter
+
+from msgspec import json
+
+from jobledger.model.changes import Record, RecordKey, RecordKind, RecordWrite
+from jobledger.model.indexes import Span
+from jobledger_adapters.postgres.arguments import Argument, Row, bounds, columns, text
+from jobledger_adapters.postgres.connection import Database
+
+_decode = json.Decoder(Record).decode
+
+# How many of a row's columns are numbers, and how many texts. The first text is the key.
+_NUMBERS, _TEXTS = 5, 3
+
+
+async def get(db: Database, keys: Sequence[RecordKey]) -> list[Record | None]:
+    rows = await db.call("get_records", [":".join(key) for key in keys])
+    found = {record.key: record for record in (_decode(body) for (body,) in rows)}
+    return [found.get(key) for key in keys]
+
+
+async def scan(db: Database, kind: RecordKind, span: Span) -> list[Record]:
+    rows = await db.call("scan_records", kind, *bounds(span, descending=True))
+    return [_decode(body) for (body,) in rows]
+
+
+def row(number: int, write: RecordWrite) -> Row:
+    before, after = write.before, write.after
+    return (
+        number,
+        before and before.time,
+        before and before.revision,
+        after and after.time,
+        after and after.revision,
+        ":".join(write.key),
+        write.key.kind,
+        after and text(after),
+    )
+
+
+def arrays(rows: Iterable[Row]) -> list[Argument]:
+    """The records' part of the arguments of a commit."""
+    return columns(sorted(rows, key=itemgetter(_NUMBERS)), numbers=_NUMBERS, texts=_TEXTS)

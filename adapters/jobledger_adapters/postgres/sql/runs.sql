@@ -1,0 +1,74 @@
+CREATE OR REPLACE FUNCTION get_runs(_ids text[], _now bigint)
+RETURNS TABLE (_body text, _claim text) :settings AS $$
+BEGIN
+    RETURN QUERY
+    SELECT body, claim FROM runs WHERE id = ANY (_ids) AND (expires_at <= _now) IS NOT TRUE;
+END $$;
+
+-- Returns the bodies as they were, in no order. It locks the head of each lane before merging them,
+-- so its cost does not grow with the backlog, and it never waits.
+CREATE OR REPLACE FUNCTION claim_runs(
+    _lanes text[], _limit bigint, _now bigint,
+    _worker text, _lease_lane text, _lease_until bigint, _claim text
+) RETURNS SETOF text :settings AS $$
+BEGIN
+    RETURN QUERY
+    UPDATE runs SET
+        state = 'running', revision = revision + 1, attempt = attempt + 1, owner = _worker,
+        main_lane = _lease_lane, main_time = _lease_until, claim = _claim
+    WHERE id = ANY (ARRAY(
+        SELECT head.id FROM unnest(_lanes) AS lane, LATERAL (
+            SELECT main_time, id FROM runs WHERE main_lane = lane AND main_time <= _now
+            ORDER BY main_time, id LIMIT _limit FOR UPDATE SKIP LOCKED
+        ) AS head
+        ORDER BY head.main_time, head.id LIMIT _limit
+    ))
+    RETURNING body;
+END $$;
+
+-- The entries of one index that lie beyond (_time, _id), as far as the time _end.
+CREATE OR REPLACE FUNCTION scan_runs(
+    _index text, _key text, _time bigint, _id text, _end bigint, _limit bigint
+) RETURNS TABLE (
+    _at bigint, _run_id text, _job text, _queue text, _origin text, _state text, _labels text,
+    _expires_at bigint
+) :settings AS $$
+BEGIN
+    CASE _index
+    WHEN 'created' THEN
+        RETURN QUERY
+        SELECT created_at, id, job, queue, origin, state, labels, expires_at FROM runs
+        WHERE id <> '' AND (created_at, id) < (_time, _id) AND created_at >= _end
+        ORDER BY created_at DESC, id DESC LIMIT _limit;
+    WHEN 'state' THEN
+        RETURN QUERY
+        SELECT created_at, id, job, queue, origin, state, labels, expires_at FROM runs
+        WHERE state = _key AND (created_at, id) < (_time, _id) AND created_at >= _end
+        ORDER BY created_at DESC, id DESC LIMIT _limit;
+    WHEN 'job' THEN
+        RETURN QUERY
+        SELECT created_at, id, job, queue, origin, state, labels, expires_at FROM runs
+        WHERE job = _key AND (created_at, id) < (_time, _id) AND created_at >= _end
+        ORDER BY created_at DESC, id DESC LIMIT _limit;
+    WHEN 'finished' THEN
+        RETURN QUERY
+        SELECT finished_at, id, job, queue, origin, state, labels, expires_at FROM runs
+        WHERE (finished_at, id) < (_time, _id) AND finished_at >= _end
+        ORDER BY finished_at DESC, id DESC LIMIT _limit;
+    WHEN 'main' THEN
+        RETURN QUERY
+        SELECT main_time, id, job, queue, origin, state, labels, expires_at FROM runs
+        WHERE main_lane = _key AND (main_time, id) > (_time, _id) AND main_time <= _end
+        ORDER BY main_time, id LIMIT _limit;
+    WHEN 'window' THEN
+        RETURN QUERY
+        SELECT window_time, id, job, queue, origin, state, labels, expires_at FROM runs
+        WHERE window_lane = _key AND (window_time, id) > (_time, _id) AND window_time <= _end
+        ORDER BY window_time, id LIMIT _limit;
+    WHEN 'follow_up' THEN
+        RETURN QUERY
+        SELECT follow_up_time, id, job, queue, origin, state, labels, expires_at FROM runs
+        WHERE follow_up_lane = _key AND (follow_up_time, id) > (_time, _id) AND follow_up_time <= _end
+        ORDER BY follow_up_time, id LIMIT _limit;
+    END CASE;
+END $$;
