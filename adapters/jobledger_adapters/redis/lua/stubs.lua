@@ -54,7 +54,9 @@ local function remove_runs(ids, stubs)
   for _, id in ipairs(ids) do reindex(id, stubs[id], false) end
   spread('HDEL', STUBS, ids)
   spread('HDEL', HEADS, ids)
-  for _, kind in ipairs({'run:', 'labels:', 'log:'}) do spread('UNLINK', nil, keys_of(kind, ids)) end
+  for _, kind in ipairs({'run:', 'labels:', 'log:'}) do
+    spread('UNLINK', nil, keys_of(kind, ids))
+  end
 end
 
 local function write_run_indexes()
