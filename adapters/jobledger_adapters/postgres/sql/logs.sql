@@ -5,20 +5,29 @@ CREATE OR REPLACE FUNCTION append_logs(
     _run_ids text[], _owners text[], _tokens text[], _lines text[]
 ) RETURNS SETOF boolean :settings AS $$
 DECLARE
+    _accepted boolean[];
     _append record;
     _head record;
 BEGIN
-    PERFORM FROM runs WHERE id = ANY (_run_ids) ORDER BY id FOR UPDATE;
-
-    FOR _append IN
-        SELECT a.*, coalesce(run.open, false) AS accepted
-        FROM unnest(_attempts, _skipped, _counts, _caps, _run_ids, _owners, _tokens, _lines)
-            AS a (attempt, skipped, count, cap, run_id, owner, token, lines)
+    -- One pass in the order of ids. A second would find runs created since, and lock out of order.
+    WITH judged AS MATERIALIZED (
+        SELECT a.place, coalesce(run.open, false) AS open
+        FROM (
+            SELECT * FROM unnest(_run_ids, _owners, _attempts)
+                WITH ORDINALITY AS a (run_id, owner, attempt, place)
+            ORDER BY run_id COLLATE "C"
+        ) AS a
         LEFT JOIN LATERAL (
             SELECT (expires_at <= _now) IS NOT TRUE
                 AND (a.owner IS NULL OR (owner, attempt) = (a.owner, a.attempt)) AS open
             FROM runs WHERE id = a.run_id FOR UPDATE
         ) AS run ON true
+    )
+    SELECT array_agg(open ORDER BY place) INTO _accepted FROM judged;
+
+    FOR _append IN
+        SELECT * FROM unnest(_accepted, _skipped, _counts, _caps, _run_ids, _tokens, _lines)
+            AS a (accepted, skipped, count, cap, run_id, token, lines)
     LOOP
         RETURN NEXT _append.accepted;
         CONTINUE WHEN NOT _append.accepted;
