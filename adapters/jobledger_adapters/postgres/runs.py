@@ -96,7 +96,7 @@ def _rows(number: int, change: Change) -> _Rows:
 
 def _row(number: int, write: RunWrite) -> Row:
     before, run = write.before, write.after
-    main, window, follow_up = (due or _NO_LANE for due in lanes(run))
+    main, window, follow_up = [due or _NO_LANE for due in lanes(run)]
     return (
         number,
         before and before.created_at,

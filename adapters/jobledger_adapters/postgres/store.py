@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from jobledger.model.changes import Change, Record, RecordKey, RecordKind
 from jobledger.model.events import Event, EventIndex, Stream
-from jobledger.model.indexes import Index, Span, Summary, Tally, is_start_lane, lanes
+from jobledger.model.indexes import Index, Span, Summary, Tally
 from jobledger.model.logs import LogAppend, LogPage
-from jobledger.model.run import Claim, Run
+from jobledger.model.run import WAITING, Claim, Run
 from jobledger.ports import Inspection, Store
 from jobledger_adapters.postgres import events as event_table
 from jobledger_adapters.postgres import logs, records, runs, schema, upkeep
@@ -81,4 +81,4 @@ class PostgresStore:
 
 
 def _makes_work(change: Change) -> bool:
-    return any((due := lanes(w.after).main) and is_start_lane(due.lane) for w in change.runs)
+    return any(w.after.state in WAITING and w.after.due_at is not None for w in change.runs)

@@ -19,12 +19,13 @@ from tests.store.test_runs import *
 from tests.store.test_upkeep import *
 from tests.stores import Address
 
-# PgBouncer itself sets the encoding for each client.
+# PgBouncer itself sets the last two for each client.
 SESSION_STATE = """
     SELECT name FROM pg_prepared_statements
     UNION ALL SELECT pg_listening_channels()
     UNION ALL SELECT locktype FROM pg_locks WHERE locktype = 'advisory'
-    UNION ALL SELECT name FROM pg_settings WHERE source = 'session' AND name <> 'client_encoding'
+    UNION ALL SELECT name FROM pg_settings
+    WHERE source = 'session' AND name NOT IN ('client_encoding', 'application_name')
 """
 
 

@@ -29,7 +29,8 @@ CREATE TABLE runs (
 ) WITH (
     -- Dead entries gather at the head of a lane, where every claim must step over them, so the
     -- vacuum must not wait for a share of the whole history to die.
-    autovacuum_vacuum_scale_factor = 0.02
+    autovacuum_vacuum_scale_factor = 0.02,
+    vacuum_index_cleanup = on
 );
 
 -- Every ordered index is partial, if need be by a condition that always holds. Only the query that
