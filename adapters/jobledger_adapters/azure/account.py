@@ -77,7 +77,7 @@ async def _sign_in(identity: DefaultAzureCredential) -> None:
         await identity.get_token("https://storage.azure.com/.default")
     except AzureError as error:
         raise ConfigError(
-            f"{CONNECTION_STRING} is not set, and the process's Azure identity gave no token: {error}"
+            f"{CONNECTION_STRING} is not set, and the Azure identity gave no token: {error}"
         ) from None
 
 
