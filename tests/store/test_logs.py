@@ -113,7 +113,10 @@ async def test_repeat_of_the_latest_append_adds_nothing(store, replica):
     first = append("a", "23", token="same", skipped=1)
     await add(store, first, first)
     await add(replica, first, append("b", "1", token="same"))
-    assert await log_of(store, "a") == (1, 3, numbered(2, 3))
+    second = append("a", "4")
+    await add(store, second)
+    await add(store, second)
+    assert await log_of(store, "a") == (1, 4, numbered(2, 4))
     assert await log_of(store, "b") == (0, 1, numbered(1, 1))
 
 
