@@ -1,1 +1,7 @@
-pytest_plugins = ["tests.servers.fixtures", "tests.store.azure.fixtures", "tests.stores"]
+pytest_plugins = [
+    "tests.servers.fixtures",
+    "tests.store.azure.fixtures",
+    "tests.stores",
+    "tests.inprocess",
+    "tests.processes",
+]

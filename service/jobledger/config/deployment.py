@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jobledger.config import manifest
+from jobledger.config import manifest, schedules
 from jobledger.config.automations import Rule
 from jobledger.config.files import at
 from jobledger.config.settings import Settings
@@ -15,6 +15,7 @@ class Deployment:
     settings: Settings
     catalog: Catalog
     manifest: dict[str, manifest.Entry]
+    schedules: tuple[schedules.Schedule, ...]
     rules: tuple[Rule, ...]
 
     def is_adhoc(self, job: Job) -> bool:
@@ -44,10 +45,11 @@ def load(settings: Settings) -> Deployment:
         with at(f'automation "{rule.name}"'):
             catalog.get(rule.target).parameters.check(rule.params)
     entries = manifest.load(settings.manifest, catalog) if settings.manifest else {}
-    return Deployment(settings, catalog, entries, settings.automations)
+    timed = schedules.load(settings.schedules, catalog) if settings.schedules else ()
+    return Deployment(settings, catalog, entries, timed, settings.automations)
 
 
 def without_jobs(settings: Settings) -> Deployment:
     """For commands that work on the store alone: it imports no job and fires no rule."""
     nothing = Sources(modules=(), defaults=settings.defaults, tables={}, webhooks={})
-    return Deployment(settings, Catalog(nothing), {}, ())
+    return Deployment(settings, Catalog(nothing), {}, (), ())

@@ -2,11 +2,9 @@
 
 import os
 import tomllib
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from cronsim import CronSim, CronSimError
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 from pydantic_settings import (
     BaseSettings,
@@ -25,6 +23,7 @@ from jobledger.jobs.options import JobTable, Options, QueueName
 from jobledger.jobs.validation import refuse_unknown
 from jobledger.model import limits
 from jobledger.model.errors import ConfigError
+from jobledger.model.ticks import Cron
 
 DEFAULT_FILE = Path("jobledger.toml")
 _PATHS = ("manifest", "schedules", "log_levels", "kubeconfig")
@@ -129,10 +128,7 @@ class Settings(BaseSettings):
     @classmethod
     def _is_cron(cls, cron: str | None) -> str | None:
         if cron is not None:
-            try:
-                CronSim(cron, datetime.now(UTC))
-            except CronSimError as error:
-                raise ValueError(f"is not a cron expression: {error}") from None
+            Cron(cron)
         return cron
 
     @model_validator(mode="after")

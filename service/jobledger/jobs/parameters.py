@@ -29,6 +29,10 @@ class Params(NamedTuple):
     exact: Raw
     masked: Raw
 
+    @property
+    def shown(self) -> Raw:
+        return self.exact if self.masked == NULL else self.masked
+
 
 class Parameters:
     def __init__(

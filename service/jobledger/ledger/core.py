@@ -3,16 +3,16 @@
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from importlib.metadata import entry_points
 
 from jobledger.config.deployment import Deployment
+from jobledger.ledger import adapters
 from jobledger.ledger.automations import Automations
 from jobledger.ledger.batching import Batcher
 from jobledger.ledger.metrics import Metrics
 from jobledger.ledger.watching import Watchers
 from jobledger.model import effects, lifecycle
 from jobledger.model.changes import Change, Record, RecordKey
-from jobledger.model.errors import ConfigError, NotFound, suggestion
+from jobledger.model.errors import ConfigError, NotFound
 from jobledger.model.guards import Guard
 from jobledger.model.ids import is_id
 from jobledger.model.logs import LogAppend
@@ -128,16 +128,14 @@ def run_not_found(run_id: str) -> NotFound:
 
 
 async def open_store(url: str, prefix: str) -> Store:
-    adapters = entry_points(group="jobledger.stores")
     scheme, separator, _ = url.partition("://")
-    if scheme not in adapters.names or not separator:
-        # Only the scheme is shown, since the rest may hold a password.
-        named = f' "{scheme}"{suggestion(scheme, adapters.names)}' if separator else ""
+    if not separator:
+        # The text is not shown, since it may hold a password.
         raise ConfigError(
-            f"unknown kind of store{named}: a store URL starts with sqlite:///, "
-            "postgresql://, redis:// or azure-tables://"
+            "the store is not a URL: it starts with sqlite:///, postgresql://, redis:// "
+            "or azure-tables://"
         )
-    opener: OpenStore = adapters[scheme].load()
+    opener: OpenStore = adapters.load("stores", scheme)
     return await opener(url, prefix)
 
 

@@ -65,7 +65,7 @@ async def _entry(ledger: Ledger, entry: Entry) -> ManifestEntry:
     return ManifestEntry(
         entry.id,
         entry.job.name,
-        entry.params.exact if entry.params.masked == text.NULL else entry.params.masked,
+        entry.params.shown,
         guard is None or guard.released,
         views.Guard.of(guard) if guard else None,
         views.Run.of(run) if run else None,

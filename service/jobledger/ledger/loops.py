@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 
 from jobledger.model.errors import JobledgerError
 
 log = logging.getLogger("jobledger")
+
+Loop = Coroutine[None, None, None]
 
 # A loop with a long interval does not wait that long to make up for a failed pass.
 _RETRY_SECONDS = 60

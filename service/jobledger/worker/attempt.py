@@ -67,7 +67,8 @@ class Attempt:
                         pool.give_back(child)
                     child = None
                     with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(pool.free_places(), _RETRY_SECONDS)
+                        async with asyncio.timeout(_RETRY_SECONDS):
+                            await pool.free_places()
                     child = pool.take()
                 if self._may_start and child is not None:
                     outcome = await self._call(child)

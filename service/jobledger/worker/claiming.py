@@ -1,4 +1,4 @@
-"""The `local` engine: workers claim runs straight from the store, never more than they can start."""
+"""The `local` engine: a worker claims from the store, and never more than it can start."""
 
 import asyncio
 from collections.abc import Sequence

@@ -7,7 +7,6 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-import jobledger
 from jobledger.jobs.catalog import Catalog
 from jobledger.jobs.context import Context, Retry
 from jobledger.model import limits, text
@@ -17,7 +16,7 @@ from jobledger.worker.child.capture import Pipe, Sink
 from jobledger.worker.masking import masker
 from jobledger.worker.messages import Start, Stopping
 
-_PACKAGE = Path(jobledger.__file__).parent
+_PACKAGE = Path(__file__).parents[2]
 _NO_RESULT = Outcome("succeeded")
 _STOPS: dict[Stopping, tuple[str, str]] = {
     "soft_time_limit": ("SoftTimeLimit", "the attempt reached its soft time limit"),

@@ -1,0 +1,1 @@
+"""Celery, as a system to monitor and as an engine."""

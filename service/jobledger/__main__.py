@@ -1,0 +1,3 @@
+from jobledger.cli.main import main
+
+main()

@@ -1,0 +1,118 @@
+"""Who may call: bearer tokens, and checks that keep other sites' pages out."""
+
+import hashlib
+import hmac
+import ipaddress
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import NamedTuple, get_args
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Send
+from starlette.types import Scope as Connection
+
+from jobledger.api import problems
+from jobledger.api.problems import Forbidden, Unauthenticated
+from jobledger.config.settings import Settings
+from jobledger.config.tokens import Scope
+from jobledger.model import text
+
+ALL_SCOPES: frozenset[Scope] = frozenset(get_args(Scope))
+
+
+class Caller(NamedTuple):
+    # None where no token is set.
+    name: str | None
+    scopes: frozenset[Scope]
+
+    @property
+    def signature(self) -> str:
+        return self.name or "anonymous"
+
+
+_ANONYMOUS = Caller(None, ALL_SCOPES)
+
+
+class Tokens:
+    def __init__(self, settings: Settings) -> None:
+        self._user_header = settings.trusted_user_header
+        self._known = [(_digest(it.secret.get_secret_value()), it) for it in settings.tokens]
+
+    def admit(self, headers: Headers, scope: Scope | None) -> Caller:
+        """With no `scope`, any known token will do."""
+        if not self._known:
+            return _ANONYMOUS
+        kind, _, secret = headers.get("authorization", "").partition(" ")
+        if kind.lower() != "bearer":
+            raise Unauthenticated("token_required", "send a token, as Authorization: Bearer TOKEN")
+        # Digests have one length, and every token is compared, so timing tells nothing.
+        offered = _digest(secret.strip())
+        matches = [token for known, token in self._known if hmac.compare_digest(known, offered)]
+        if not matches:
+            raise Unauthenticated("token_unknown", "the token is not one of this service's")
+        token = matches[0]
+        scopes = ALL_SCOPES if "admin" in token.scopes else token.scopes
+        if scope is not None and scope not in scopes:
+            raise Forbidden("scope_missing", f'the token "{token.name}" lacks the scope "{scope}"')
+        user = None
+        if self._user_header and token.trust_user_header:
+            # Starlette reads headers as Latin-1, and proxies send UTF-8.
+            sent = headers.get(self._user_header, "").encode("latin-1")
+            user = sent.decode(errors="replace").strip()
+        return Caller(text.name(user or token.name), scopes)
+
+
+class SameOrigin:
+    """Refuses what another site's page sends: directly, or under a name rebound to this host."""
+
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app = app
+        self._settings = settings
+
+    async def __call__(self, connection: Connection, receive: Receive, send: Send) -> None:
+        app = self._app
+        if connection["type"] == "http" and (refusal := self._check(dict(connection["headers"]))):
+            app = problems.respond(problems.of_refusal(refusal))
+        await app(connection, receive, send)
+
+    def _check(self, headers: dict[bytes, bytes]) -> Forbidden | None:
+        settings = self._settings
+        host = headers.get(b"host", b"").decode("latin-1").lower()
+        if not settings.tokens and not _is_own_host(host, settings.allowed_hosts):
+            return Forbidden(
+                "host_not_allowed",
+                f'this service has no tokens, so it does not answer as "{text.name(host)}": '
+                "set tokens, or add the name to allowed_hosts",
+            )
+        if b"origin" not in headers:
+            return None
+        origin = headers[b"origin"].decode("latin-1")
+        if (
+            origin.partition("://")[2].lower() == host
+            # Only a browser sets this, and it holds behind a proxy that rewrites Host.
+            or headers.get(b"sec-fetch-site") == b"same-origin"
+            or origin in settings.cors_origins
+            or "*" in settings.cors_origins
+        ):
+            return None
+        return Forbidden(
+            "origin_not_allowed",
+            f'a page from "{text.name(origin)}" may not call this service: add it to cors_origins',
+        )
+
+
+@lru_cache(maxsize=64)
+def _is_own_host(host: str, allowed: tuple[str, ...]) -> bool:
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    # Nobody else can own an address, or a name without a dot, in the public DNS.
+    if "." not in name or name.endswith(".localhost"):
+        return True
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return any(fnmatchcase(name, pattern.lower()) for pattern in allowed)
+    return True
+
+
+def _digest(secret: str) -> bytes:
+    return hashlib.sha256(secret.encode()).digest()

@@ -1,0 +1,55 @@
+"""Routes for the manifest and for guards."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Query, Response
+from pydantic import ConfigDict, Field
+
+from jobledger.api.queries import Paged
+from jobledger.api.routing import WITH_BODY, Call, Input, answer, routes
+from jobledger.ledger import guards, views
+from jobledger.model import limits
+
+group = routes("guards")
+
+
+class ReleaseRequest(Input):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"key": "manifest:fix-1", "reason": "it ran too early"}]}
+    )
+
+    key: str
+    reason: str = Field(pattern=r"\S", max_length=limits.KEY_BYTES)
+    """Kept on the guard."""
+
+
+@dataclass(slots=True)
+class Manifest(views.View):
+    items: list[guards.ManifestEntry]
+
+
+@dataclass(slots=True)
+class GuardPage(views.View):
+    items: list[views.Guard]
+    next_cursor: str | None
+
+
+@group.add("GET", "/v1/manifest", "read", Manifest)
+async def list_manifest(call: Call) -> Response:
+    """The manifest's entries, and whether each can still run."""
+    return answer(Manifest(await guards.list_manifest(call.ledger)))
+
+
+@group.add("GET", "/v1/guards", "read", GuardPage)
+async def list_guards(call: Call, query: Annotated[Paged, Query()]) -> Response:
+    """The run-once keys that were used, newest first."""
+    page = await guards.list_guards(call.ledger, query.window())
+    return answer(GuardPage([views.Guard.of(guard) for guard in page.items], page.next_cursor))
+
+
+@group.add("POST", "/v1/guards/release", "admin", views.Guard, problems=(*WITH_BODY, 404, 409))
+async def release_guard(call: Call, body: ReleaseRequest) -> Response:
+    """Allows one more run of a key, on record. Its last run must have finished."""
+    guard = await guards.release(call.ledger, body.key, body.reason, call.caller.signature)
+    return answer(views.Guard.of(guard))

@@ -1,0 +1,148 @@
+"""Routes that describe the deployment."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from fastapi import Response
+
+from jobledger.api.routing import Call, answer, routes
+from jobledger.config.deployment import Deployment
+from jobledger.config.tokens import Scope
+from jobledger.jobs import catalog
+from jobledger.ledger import schedule, stats, views, workers
+
+group = routes("lookups")
+
+
+@dataclass(slots=True)
+class Job(views.View):
+    name: str
+    kind: catalog.Kind
+    description: str
+    params_schema: dict[str, Any]
+    """JSON Schema."""
+    queue: str
+    adhoc: bool
+    """Whether it may be submitted directly."""
+    exclusive: bool
+    shared: bool
+    retry_on: list[str]
+    max_retries: int
+    retry_max_delay: float
+    retry_lost: bool
+    soft_time_limit: float
+    hard_time_limit: float
+    retention_days: float
+    """0 keeps its runs for ever."""
+    max_log_lines: int
+
+
+@dataclass(slots=True)
+class Jobs(views.View):
+    items: list[Job]
+
+
+@dataclass(slots=True)
+class Workers(views.View):
+    items: list[views.Worker]
+
+
+@dataclass(slots=True)
+class Schedules(views.View):
+    items: list[schedule.Schedule]
+
+
+@dataclass(slots=True)
+class Automation(views.View):
+    name: str
+    on: str
+    match: dict[str, Any]
+    job: str
+    """The job that it submits. A webhook's is `webhook:` and the rule's name."""
+    cooldown_seconds: float
+    last_fired_at: datetime | None
+    """Known only for a rule with a cooldown."""
+
+
+@dataclass(slots=True)
+class Automations(views.View):
+    items: list[Automation]
+
+
+@dataclass(slots=True)
+class Identity(views.View):
+    name: str | None
+    """Null if the service has no tokens."""
+    scopes: list[Scope]
+
+
+@group.add("GET", "/v1/jobs", "read", Jobs)
+async def list_jobs(call: Call) -> Response:
+    """The jobs, each with the schema of its parameters and the options in force."""
+    deployment = call.ledger.deployment
+    jobs = sorted(deployment.catalog.jobs.items())
+    return answer(Jobs([_job(deployment, job) for _, job in jobs]))
+
+
+@group.add("GET", "/v1/workers", "read", Workers)
+async def list_workers(call: Call) -> Response:
+    """jobledger's own workers and monitored Celery workers, those online first."""
+    return answer(Workers([views.Worker.of(it) for it in await workers.list_workers(call.ledger)]))
+
+
+@group.add("GET", "/v1/schedules", "read", Schedules)
+async def list_schedules(call: Call) -> Response:
+    """The schedules, each with its last and its next tick."""
+    return answer(Schedules(await schedule.list_schedules(call.ledger)))
+
+
+@group.add("GET", "/v1/automations", "read", Automations)
+async def list_automations(call: Call) -> Response:
+    """The rules. Their firings are the runs with `origin=automation`."""
+    items = [
+        Automation(
+            rule.name,
+            rule.on,
+            rule.match.model_dump(exclude_unset=True),
+            rule.target,
+            rule.cooldown_seconds,
+            views.moment(await call.ledger.automations.last_fired(rule)),
+        )
+        for rule in call.ledger.deployment.rules
+    ]
+    return answer(Automations(items))
+
+
+@group.add("GET", "/v1/stats", "read", stats.Stats)
+async def get_stats(call: Call) -> Response:
+    """Counts of runs by state and by job, and the depth of each queue."""
+    return answer(await stats.stats(call.ledger))
+
+
+@group.add("GET", "/v1/me", "any", Identity)
+async def get_identity(call: Call) -> Response:
+    """The caller's name, and what it may do."""
+    return answer(Identity(call.caller.name, sorted(call.caller.scopes)))
+
+
+def _job(deployment: Deployment, job: catalog.Job) -> Job:
+    it = job.options
+    return Job(
+        job.name,
+        job.kind,
+        job.description,
+        job.parameters.schema,
+        it.queue,
+        deployment.is_adhoc(job),
+        it.exclusive,
+        it.shared,
+        [kind if isinstance(kind, str) else kind.__name__ for kind in it.retry_on],
+        it.max_retries,
+        it.retry_max_delay,
+        it.retry_lost,
+        it.soft_time_limit,
+        it.hard_time_limit,
+        it.policy(deployment.settings.run_retention_days).retention_days or 0,
+        it.max_log_lines,
+    )

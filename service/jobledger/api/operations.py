@@ -1,0 +1,47 @@
+"""Routes for probes and for Prometheus."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Literal
+
+from fastapi import Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from jobledger.api import problems
+from jobledger.api.routing import Call, answer, routes
+from jobledger.ledger import stats, views
+from jobledger.model.errors import StoreUnavailable
+from jobledger.model.indexes import LEASE, Index, Span
+from jobledger.service.running import Service
+
+group = routes("operations")
+
+
+@dataclass(slots=True)
+class Health(views.View):
+    status: Literal["ok"]
+
+
+@group.add("GET", "/healthz", "public", Health)
+async def check_health() -> Response:
+    """The process is alive. It does not ask the store, so an outage restarts nothing."""
+    return answer(Health("ok"))
+
+
+@group.add("GET", "/readyz", "public", Health, problems=(503,))
+async def check_ready(call: Call) -> Response:
+    """The store answers, and the service is not shutting down."""
+    service: Service = await call.app.state.service()
+    if service.draining:
+        return problems.respond(problems.problem(503, "shutting_down", "the service is stopping"))
+    await service.ledger.store.scan_runs(Index("due", LEASE), Span(1))
+    return answer(Health("ok"))
+
+
+@group.add("GET", "/metrics", "read", None, response_class=PlainTextResponse)
+async def get_metrics(call: Call) -> Response:
+    """This process's metrics, and the depth of each queue, in Prometheus's text format."""
+    with contextlib.suppress(StoreUnavailable):
+        await stats.measure_queues(call.ledger)
+    return Response(generate_latest(call.ledger.metrics.registry), media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,76 @@
+"""Routes that read, cancel and delete runs."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Query, Response
+from pydantic import Field
+
+from jobledger.api.queries import Paged, Timed, Wait
+from jobledger.api.routing import Call, RunId, answer, routes
+from jobledger.ledger import cancel, delete, listing, status, views
+from jobledger.model import limits
+from jobledger.model.run import Origin, State
+
+group = routes("runs")
+
+
+class RunQuery(Timed):
+    state: State | None = None
+    job: str | None = None
+    origin: Origin | None = None
+    label: list[Annotated[str, Field(pattern="^[^=]+=")]] = Field([])
+    """`name=value`. Repeat it to ask for several."""
+    order: listing.Order = "created"
+    """Which time orders the list, and bounds it. `finished` lists only finished runs."""
+
+
+class TimelineQuery(Paged):
+    limit: int = Field(limits.BATCH_ITEMS, ge=1, le=limits.BATCH_ITEMS)
+
+
+@dataclass(slots=True)
+class RunPage(views.View):
+    items: list[views.Run]
+    next_cursor: str | None
+
+
+@dataclass(slots=True)
+class TimelinePage(views.View):
+    items: list[views.TimelineEntry]
+    next_cursor: str | None
+
+
+@group.add("GET", "/v1/runs", "read", RunPage)
+async def list_runs(call: Call, query: Annotated[RunQuery, Query()]) -> Response:
+    """Runs, newest first. A page may be short, or empty, and still have a `next_cursor`."""
+    labels = tuple(label.partition("=")[::2] for label in query.label)
+    wanted = listing.Filter(query.state, query.job, query.origin, labels)
+    page = await listing.list_runs(call.ledger, wanted, query.order, query.window())
+    return answer(RunPage([views.Run.of(run) for run in page.items], page.next_cursor))
+
+
+@group.add("GET", "/v1/runs/{id}", "read", views.Run, problems=(404,))
+async def get_run(call: Call, id: RunId, wait: Wait = 0) -> Response:
+    """A run's status, with its result or error."""
+    return answer(views.Run.of(await status.wait_for(call.ledger, id, wait)))
+
+
+@group.add("GET", "/v1/runs/{id}/timeline", "read", TimelinePage, problems=(404,))
+async def get_timeline(call: Call, id: RunId, query: Annotated[TimelineQuery, Query()]) -> Response:
+    """What happened to a run and who caused it, oldest first."""
+    page = await status.timeline(call.ledger, id, query.window())
+    return answer(TimelinePage(page.items, page.next_cursor))
+
+
+@group.add("POST", "/v1/runs/{id}/cancel", "run", views.Run, problems=(404, 409))
+async def cancel_run(call: Call, id: RunId) -> Response:
+    """Ends a waiting run at once. A running one is signalled, and killed after a grace period."""
+    return answer(views.Run.of(await cancel.cancel(call.ledger, id, call.caller.signature)))
+
+
+@group.add("DELETE", "/v1/runs/{id}", "admin", None, status=204, problems=(404, 409))
+async def delete_run(call: Call, id: RunId) -> Response:
+    """Removes a finished run and its log. Its guard stays."""
+    await delete.delete(call.ledger, id)
+    return Response(status_code=204)

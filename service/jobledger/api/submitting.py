@@ -1,0 +1,146 @@
+"""Routes that start runs."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Response
+from pydantic import (
+    AwareDatetime,
+    ConfigDict,
+    Field,
+    SkipValidation,
+    ValidationError,
+    field_validator,
+)
+
+from jobledger.api import problems
+from jobledger.api.problems import Problem
+from jobledger.api.queries import IdempotencyKey, Wait
+from jobledger.api.routing import WITH_BODY, Call, Input, RunId, answer, routes
+from jobledger.ledger import status, submit, views
+from jobledger.model import limits
+from jobledger.model.errors import NotFound, Refusal, StoreUnavailable
+from jobledger.model.run import Run
+from jobledger.model.times import MAX_TIME, from_datetime
+
+group = routes("runs")
+
+_FINISHED: dict[int | str, dict[str, Any]] = {
+    200: {"model": views.Run, "description": "The run finished within `wait`."}
+}
+
+
+class RunRequest(Input):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"job": "checksum_folder", "params": {"path": "docs"}}]}
+    )
+
+    job: str
+    params: dict[str, Any] | None = None
+    once: str | None = None
+    """A key that may run only once, ever."""
+    run_at: AwareDatetime | None = None
+    """Do not start before this time."""
+    labels: dict[str, str] | None = None
+
+    @field_validator("run_at")
+    @classmethod
+    def _can_be_stored(cls, moment: AwareDatetime | None) -> AwareDatetime | None:
+        if moment is not None and from_datetime(moment) == MAX_TIME:
+            raise ValueError("must be before the year 2255")
+        return moment
+
+    def plain(self) -> submit.Request:
+        run_at = from_datetime(self.run_at) if self.run_at else None
+        return submit.Request(self.job, self.params or {}, self.once, run_at, self.labels or {})
+
+
+class BatchRequest(Input):
+    # Each is validated by itself, so that a bad one fails alone.
+    runs: Annotated[list[SkipValidation[RunRequest]], Field(max_length=limits.BATCH_ITEMS)]
+
+
+@dataclass(slots=True)
+class BatchOutcome(views.View):
+    status: int
+    """What submitting this run alone would have answered."""
+    run: views.Run | None
+    error: Problem | None
+
+
+@dataclass(slots=True)
+class BatchOutcomes(views.View):
+    items: list[BatchOutcome]
+    """In the order of the request."""
+
+
+@group.add(
+    "POST", "/v1/runs", "run", views.Run, status=202, problems=(*WITH_BODY, 409), also=_FINISHED
+)
+async def submit_run(
+    call: Call, body: RunRequest, wait: Wait = 0, key: IdempotencyKey = None
+) -> Response:
+    """Stores a run and answers with it. A used `once` key gives 409 with its guard."""
+    run = await submit.submit(call.ledger, body.plain(), call.caller.name, key)
+    return answer(*await accepted(call, run, wait))
+
+
+@group.add("POST", "/v1/runs/batch", "run", BatchOutcomes, status=202, problems=WITH_BODY)
+async def submit_runs(
+    call: Call, body: BatchRequest, wait: Wait = 0, key: IdempotencyKey = None
+) -> Response:
+    """Submits many runs, each with an outcome of its own. The batch is not atomic."""
+
+    async def one(position: int, item: object) -> BatchOutcome:
+        try:
+            request = RunRequest.model_validate(item).plain()
+            own_key = None if key is None else f"{key}\n{position}"
+            run = await submit.submit(call.ledger, request, call.caller.name, own_key)
+        except ValidationError as error:
+            refused = problems.of_refusal(problems.invalid_request(error.errors()))
+        except Refusal as refusal:
+            refused = problems.of_refusal(refusal)
+        else:
+            view, code = await accepted(call, run, wait)
+            return BatchOutcome(code, view, None)
+        return BatchOutcome(refused.status, None, refused)
+
+    outcomes = await asyncio.gather(*(one(*numbered) for numbered in enumerate(body.runs)))
+    return answer(BatchOutcomes(outcomes), 202)
+
+
+@group.add(
+    "POST", "/v1/runs/{id}/rerun", "run", views.Run, status=202, problems=(404, 409), also=_FINISHED
+)
+async def rerun(call: Call, id: RunId, wait: Wait = 0, key: IdempotencyKey = None) -> Response:
+    """Submits a new run with the same job, parameters and labels. Not for guarded runs."""
+    run = await submit.rerun(call.ledger, id, call.caller.name, key)
+    return answer(*await accepted(call, run, wait))
+
+
+@group.add(
+    "POST",
+    "/v1/manifest/{id}/run",
+    "run",
+    views.Run,
+    status=202,
+    problems=(404, 409),
+    also=_FINISHED,
+)
+async def run_manifest_entry(
+    call: Call, id: str, wait: Wait = 0, key: IdempotencyKey = None
+) -> Response:
+    """Runs an entry of the manifest. One that has run gives 409 with its guard."""
+    run = await submit.run_manifest_entry(call.ledger, id, call.caller.name, key)
+    return answer(*await accepted(call, run, wait))
+
+
+async def accepted(call: Call, run: Run, wait: float) -> tuple[views.Run, int]:
+    if wait:
+        try:
+            run = await status.wait_for(call.ledger, run.id, wait)
+        except (StoreUnavailable, NotFound):
+            # The run was stored, and the caller must hear so.
+            return views.Run.of(run), 202
+    return views.Run.of(run), 200 if wait and run.finished else 202

@@ -1,0 +1,3 @@
+from jobledger.api.routing import routes
+
+group = routes("upkeep")

@@ -1,0 +1,1 @@
+"""The `jobledger` command. It holds no rule of its own."""

@@ -1,0 +1,47 @@
+"""The commands, and what a user's mistake looks like: one line, and no traceback."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from jobledger.cli import history, runs, serve, upkeep
+from jobledger.cli.output import warn
+from jobledger.model.errors import JobledgerError
+
+# 1 is for a run that did not succeed, or a check that found something.
+MISTAKE = 2
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+for panel, commands in {
+    "Start the service": (serve.serve, serve.worker),
+    "Call a service": (runs.run, runs.status, runs.logs, runs.list_, runs.cancel, runs.manifest),
+    "Work on a store": (*upkeep.COMMANDS, *history.COMMANDS),
+}.items():
+    for command in commands:
+        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"jobledger {version('jobledger')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show it.")
+    ] = False,
+) -> None:
+    """Runs jobs and keeps a bounded, truthful record of every run."""
+
+
+def main() -> None:
+    try:
+        app()
+    except JobledgerError as error:
+        warn(f"error: {error}")
+        sys.exit(MISTAKE)

@@ -1,0 +1,48 @@
+"""Reads YAML as people mean it."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from jobledger.config.files import read_text
+from jobledger.model.errors import ConfigError
+
+
+class _Loader(yaml.CSafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f'the key "{key.value}" appears twice'
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _integer(loader: _Loader, node: yaml.ScalarNode) -> int | str:
+    """YAML 1.1 would read `010` as 8 and `12:30` as 750."""
+    text = loader.construct_scalar(node)
+    if ":" in text:
+        return text
+    return int(text) if text.lstrip("+-").isdecimal() else loader.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _integer)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+def load(path: Path) -> Any:
+    # YAML forbids tabs in indentation, and editors insert them.
+    text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(), read_text(path))
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        is_star = "alias" in f"{error.context} {error.problem}"
+        cause = "put quotes around a value that starts with *" if is_star else error.problem
+        raise ConfigError(f"{path} line {line}: {cause}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise ConfigError(f"{path}: {error}") from None

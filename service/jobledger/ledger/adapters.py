@@ -1,0 +1,21 @@
+"""Finds an adapter by its entry point, and imports it only when it is used."""
+
+from importlib.metadata import entry_points
+from typing import Any
+
+from jobledger.model.errors import ConfigError, suggestion
+
+
+def load(group: str, name: str) -> Any:
+    """`group` is what follows `jobledger.` in the entry point's group, such as `engines`."""
+    known = entry_points(group=f"jobledger.{group}")
+    if name not in known.names:
+        choices = ", ".join(sorted(known.names))
+        close = suggestion(name, known.names)
+        raise ConfigError(f'"{name}"{close} is not among the {group.replace("_", " ")}: {choices}')
+    try:
+        return known[name].load()
+    except ModuleNotFoundError as error:
+        raise ConfigError(
+            f'"{name}" needs the package {error.name}: install jobledger[{name}]'
+        ) from None

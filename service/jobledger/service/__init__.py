@@ -1,0 +1,1 @@
+"""Puts a process together: the ledger, its background loops and its worker."""
