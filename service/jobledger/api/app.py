@@ -13,7 +13,9 @@ from jobledger.api import (
     guards,
     logs,
     lookups,
+    openapi,
     operations,
+    pages,
     problems,
     runs,
     submitting,
@@ -58,6 +60,7 @@ def build_app(
         title="jobledger",
         version=version("jobledger"),
         summary="Runs jobs and keeps a bounded, truthful record of every run.",
+        description=openapi.DESCRIPTION,
         root_path=settings.root_path.rstrip("/"),
         docs_url=None,
         redoc_url=None,
@@ -66,8 +69,11 @@ def build_app(
     app.state.service = service
     app.state.tokens = Tokens(settings)
     problems.install(app)
+    openapi.install(app)
     for group in groups:
         app.include_router(group.router)
+    if groups is GROUPS:
+        pages.install(app)
     app.add_middleware(SameOrigin, settings=settings)
     if settings.cors_origins:
         app.add_middleware(
