@@ -1,10 +1,11 @@
-"""Counts of runs, from the store's running tallies."""
+"""Counts of runs, from the store's running tallies, and what the store holds."""
 
 from collections import Counter
 from dataclasses import dataclass
 
 from jobledger.ledger.core import Ledger
 from jobledger.ledger.listing import sweep
+from jobledger.ledger.storage import Storage, recent_storage
 from jobledger.ledger.views import View
 from jobledger.model import limits
 from jobledger.model.indexes import EXPIRE, Index, Span, Tally, start_lane, tally_of
@@ -31,6 +32,7 @@ class Stats(View):
     jobs: dict[str, dict[str, int]]
     """Runs by job, then by state."""
     queues: list[Queue]
+    storage: Storage
 
 
 async def stats(ledger: Ledger) -> Stats:
@@ -44,7 +46,7 @@ async def stats(ledger: Ledger) -> Stats:
     for tally, count in sorted(tallies.items()):
         states[tally.state] += count
         jobs.setdefault(tally.job, dict.fromkeys(STATES, 0))[tally.state] += count
-    return Stats(states, jobs, await queues(ledger, tallies))
+    return Stats(states, jobs, await queues(ledger, tallies), await recent_storage(ledger))
 
 
 async def queues(ledger: Ledger, tallies: dict[Tally, int]) -> list[Queue]:
