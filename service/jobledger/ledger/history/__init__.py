@@ -1,0 +1,1 @@
+"""Moving history: between stores, to and from a backup, and in from other systems."""

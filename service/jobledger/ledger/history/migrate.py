@@ -1,0 +1,146 @@
+"""Copies a deployment to another store or a backup, and then compares the two."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
+
+from jobledger.ledger.history import backup, comparing, places, stream
+from jobledger.ledger.history.comparing import Comparison, Pair
+from jobledger.ledger.history.copying import Copier
+from jobledger.ledger.history.places import Address
+from jobledger.ledger.history.stream import Items
+from jobledger.ledger.paging import batches
+from jobledger.model import limits
+from jobledger.model.errors import ConfigError, Conflict
+from jobledger.model.indexes import Span
+from jobledger.model.times import SECOND, Clock
+from jobledger.model.workers import read_worker
+from jobledger.ports import Store
+
+Place = Address | Path
+# Told the name of a pass and how many items it has seen.
+Progress = Callable[[str, int], None]
+
+_LIVE_WORKERS = {
+    "source": "what they write during the copy would be lost, and a waiting run could execute in "
+    "both stores",
+    "target": "they would start waiting runs before the copy is whole and has been compared",
+}
+
+
+@dataclass(frozen=True)
+class Migration:
+    # The two sides as they were. What was missing has been copied, unless this was a dry run.
+    before: Comparison
+    after: Comparison | None
+
+
+def place(location: str, prefix: str) -> Place:
+    if "://" in location:
+        return Address(location, prefix)
+    if location.endswith(backup.SUFFIXES):
+        return Path(location)
+    # The text is not shown, since it may hold a password.
+    raise ConfigError(
+        "--store and --to each take a store URL, such as sqlite:///jobledger.db, or a file whose "
+        f"name ends in {' or '.join(backup.SUFFIXES)}"
+    )
+
+
+async def migrate(
+    source: Place,
+    target: Place,
+    clock: Clock,
+    *,
+    dry_run: bool = False,
+    progress: Progress = lambda *_: None,
+) -> Migration:
+    if source == target:
+        raise ConfigError("the source and the target are the same: change --to or --to-prefix")
+    async with AsyncExitStack() as stack:
+        ours = await _open_source(stack, source, clock)
+        theirs: Callable[[], Items] = stream.nothing
+        store = None
+        if isinstance(target, Path):
+            _check_file(target)
+        elif store := await stack.enter_async_context(places.opened(target, create=not dry_run)):
+            await _refuse_live_workers(store, "target", clock())
+            theirs = partial(stream.of_store, store, clock)
+
+        async def walk(name: str, comparison: Comparison) -> AsyncIterator[Pair]:
+            seen = 0
+            async for pair in comparing.pairs(ours(), theirs(), clock):
+                comparison.add(pair)
+                progress(name, seen := seen + 1)
+                yield pair
+
+        async def compare() -> Comparison:
+            comparison = Comparison()
+            async for _ in walk("comparing", comparison):
+                pass
+            return comparison
+
+        if isinstance(target, Path) and _has_content(target):
+            theirs = partial(backup.read, target)
+            if (before := await compare()).differences:
+                raise ConfigError(
+                    f"{target} is a backup of something else, and is never overwritten: "
+                    "remove it, or choose another name"
+                )
+            return Migration(before, None if dry_run else before)
+        if dry_run:
+            return Migration(await compare(), None)
+        before = Comparison()
+        if isinstance(target, Path):
+            pairs = walk("copying", before)
+            await backup.write(target, (it.item async for it in pairs if it.verdict == "missing"))
+            theirs = partial(backup.read, target)
+        elif store:
+            await Copier(store, clock).copy(walk("copying", before))
+        return Migration(before, await compare())
+
+
+async def _open_source(stack: AsyncExitStack, source: Place, clock: Clock) -> Callable[[], Items]:
+    if isinstance(source, Path):
+        backup.check(source)
+        return partial(backup.read, source)
+    with places.source_credentials():
+        store = await stack.enter_async_context(places.opened(source, create=False))
+    if store is None:
+        raise ConfigError(
+            f'the source does not exist, or has no deployment with the prefix "{source.prefix}": '
+            "check --store and --store-prefix"
+        )
+    await _refuse_live_workers(store, "source", clock())
+    return partial(stream.of_store, store, clock)
+
+
+def _check_file(target: Path) -> None:
+    if not target.parent.is_dir():
+        raise ConfigError(f"the folder of {target} does not exist: create it")
+
+
+def _has_content(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+async def _refuse_live_workers(store: Store, side: str, now: int) -> None:
+    scan = partial(store.scan_records, "worker")
+    live = [
+        worker
+        async for records in batches(scan, attrgetter("position"), Span(limits.BATCH_ITEMS))
+        for worker in map(read_worker, records)
+        if worker.kind == "jobledger" and worker.departure is None and worker.silent_at > now
+    ]
+    if live:
+        names = ", ".join(sorted({worker.name for worker in live})[:5])
+        seconds = (max(worker.silent_at for worker in live) - now) // SECOND + 1
+        raise Conflict(
+            "workers_live",
+            f"workers are live on the {side} ({names}): {_LIVE_WORKERS[side]}. Stop every "
+            f"`jobledger serve` and `jobledger worker` there. One that was killed counts as live "
+            f"for another {seconds} s",
+        )

@@ -1,0 +1,57 @@
+"""Opens a store that must not be created by the look at it."""
+
+import os
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from importlib import import_module
+
+from jobledger.ledger import adapters
+from jobledger.ledger.core import open_store
+from jobledger.ports import Store
+from jobledger.ports.presence import Exists
+
+_AZURE = "AZURE_STORAGE_CONNECTION_STRING"
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str = field(repr=False)
+    prefix: str
+
+
+@asynccontextmanager
+async def opened(address: Address, *, create: bool) -> AsyncIterator[Store | None]:
+    """None if there is no such deployment, and none may be created."""
+    if not create and not await _exists(address):
+        yield None
+        return
+    store = await open_store(address.url, address.prefix)
+    try:
+        yield store
+    finally:
+        await store.close()
+
+
+@contextmanager
+def source_credentials() -> Iterator[None]:
+    """A store URL has no room for an Azure key, and a source may be in another account."""
+    own, other = os.environ.get(_AZURE, ""), os.environ.get(f"SOURCE_{_AZURE}")
+    if other is None:
+        yield
+        return
+    os.environ[_AZURE] = other
+    try:
+        yield
+    finally:
+        os.environ[_AZURE] = own
+
+
+async def _exists(address: Address) -> bool:
+    scheme, separator, _ = address.url.partition("://")
+    if not separator:
+        # Opening it says what a URL looks like.
+        return True
+    package = adapters.load("stores", scheme).__module__.rpartition(".")[0]
+    exists: Exists = import_module(f"{package}.presence").exists
+    return await exists(address.url, address.prefix)
