@@ -84,13 +84,13 @@ async def backfill(
     return report
 
 
-async def backfill_due(ledger: Ledger, limit: int = DEFAULT_LIMIT) -> Backfilled:
-    """The timer's pass. It does not count `remaining`, which takes a scan."""
-    ids = await _choose(ledger, limit, due_by=ledger.clock())
+async def backfill_due(ledger: Ledger) -> tuple[Backfilled, bool]:
+    """The timer's pass, and whether more is due. It skips the scan that counts `remaining`."""
+    ids = await _choose(ledger, DEFAULT_LIMIT, due_by=ledger.clock())
     report = await _Pass(ledger, False, MAX_TIME, again=False).run(ids, lambda *_: None)
-    if len(ids) < limit:
+    if len(ids) < DEFAULT_LIMIT:
         ledger.metrics.last_sweep.labels("backfill").set(ledger.clock() / SECOND)
-    return report
+    return report, len(ids) == DEFAULT_LIMIT and report.examined > 0
 
 
 def _require_source(run: Run) -> None:
@@ -144,7 +144,9 @@ class _Pass:
                 if first and ledger.clock() >= self._deadline:
                     break
                 progress(first, len(ids))
-                runs = await ledger.store.get_runs(ids[first:][:_RUNS_AT_ONCE], ledger.clock())
+                runs = await ledger.store.get_runs(
+                    ids[first : first + _RUNS_AT_ONCE], ledger.clock()
+                )
                 lacking = [(run, it) for run in runs if run and (it := self._lacking(run))]
                 for name in {it.source for _, it in lacking} - self._sources.keys():
                     self._sources[name] = await self._open(name, stack)

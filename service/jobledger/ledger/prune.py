@@ -6,7 +6,7 @@ overlap or be killed.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import Literal, TypeVar
 
@@ -52,6 +52,10 @@ class Deleted(View):
     guards: int = 0
     workers: int = 0
     """Records of workers that are offline."""
+
+    @property
+    def total(self) -> int:
+        return sum(astuple(self))
 
 
 @dataclass(slots=True)
@@ -227,12 +231,12 @@ class _Pass:
 
     def _check_time(self) -> None:
         """Only a pass that has achieved something gives up, or what it must skip could stop all."""
-        if self._ledger.clock() >= self._deadline and self.deleted != Deleted():
+        if self._ledger.clock() >= self._deadline and self.deleted.total:
             raise _OutOfTime
 
     def _count(self, kind: Kind, count: int) -> None:
         setattr(self.deleted, kind, getattr(self.deleted, kind) + count)
-        self._progress(count)
+        self._progress(self.deleted.total)
         if not self._dry_run:
             self._ledger.metrics.pruned.labels(kind).inc(count)
 

@@ -1,0 +1,1 @@
+"""Reads the times of containers from the Kubernetes API."""

@@ -1,0 +1,88 @@
+"""Finds a run's Pods by namespace and label selector."""
+
+import asyncio
+import os
+import re
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import httpx2
+import lightkube
+import yaml
+from lightkube import ApiError, AsyncClient, KubeConfig
+from lightkube.config.kubeconfig import SERVICE_ACCOUNT
+from lightkube.resources.core_v1 import Pod
+
+from jobledger.model.errors import ConfigError
+from jobledger.model.run import Container
+from jobledger.ports.runtime import RuntimeSource, SourceError, SourceSettings
+from jobledger_adapters.kubernetes.pods import executions
+
+PAGE = 250
+_NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+
+
+class KubernetesSource:
+    def __init__(self, client: AsyncClient) -> None:
+        self._client = client
+
+    async def read(self, locator: Mapping[str, str]) -> list[Container]:
+        namespace, selector = locator.get("namespace", ""), locator.get("selector", "")
+        # The namespace goes into the path unquoted, and no selector would mean every Pod.
+        if not _NAMESPACE.fullmatch(namespace) or not selector.strip():
+            return []
+        # lightkube sends a key that has no value as it is, so any selector passes unchanged.
+        pods = self._client.list(Pod, namespace=namespace, labels={selector: None}, chunk_size=PAGE)
+        found = []
+        try:
+            async for pod in pods:
+                found += executions(pod)
+        except ApiError as error:
+            raise SourceError(_refusal(error, namespace)) from None
+        except (httpx2.HTTPError, lightkube.ConfigError, OSError) as error:
+            cause = str(error) or type(error).__name__
+            raise SourceError(f"the Kubernetes API cannot be reached: {cause}") from None
+        return found
+
+
+@asynccontextmanager
+async def open_source(settings: SourceSettings) -> AsyncIterator[RuntimeSource]:
+    # Loading certificates blocks.
+    client = await asyncio.to_thread(_client, settings.kubeconfig)
+    try:
+        yield KubernetesSource(client)
+    finally:
+        await client.close()
+
+
+def _client(kubeconfig: Path | None) -> AsyncClient:
+    """Never ~/.kube/config unasked: it may be a person's own, and for another cluster."""
+    if kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
+        raise ConfigError(
+            "there are no Kubernetes credentials: set kubeconfig, or run in the cluster"
+        )
+    origin = "the Pod's service account" if kubeconfig is None else f"kubeconfig {kubeconfig}"
+    try:
+        if kubeconfig is None:
+            return AsyncClient(KubeConfig.from_service_account(SERVICE_ACCOUNT))
+        return AsyncClient(KubeConfig.from_file(kubeconfig))
+    except (yaml.YAMLError, UnicodeError):
+        # The parser's message quotes the file, which holds credentials.
+        cause = "it is not YAML in UTF-8"
+    except KeyError as error:
+        cause = f"it lacks {error}"
+    except (AttributeError, TypeError):
+        cause = "it does not have the form of a kubeconfig"
+    except (lightkube.ConfigError, AssertionError, OSError, ValueError) as error:
+        cause = str(error)
+    raise ConfigError(f"{origin} cannot be used: {cause}")
+
+
+def _refusal(error: ApiError, namespace: str) -> str:
+    status = error.response.status_code
+    advice = {
+        401: ": renew the credentials",
+        403: f': grant "list" on "pods" in "{namespace}"',
+    }
+    return f"the Kubernetes API answered {status} ({error.status.message}){advice.get(status, '')}"
