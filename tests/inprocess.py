@@ -5,6 +5,7 @@ No worker and no background loop runs. A test plays the worker with `start` and 
 
 import contextlib
 import os
+from contextvars import ContextVar
 from pathlib import Path
 
 import httpx
@@ -74,14 +75,30 @@ def api(ledger):
     return api_of(ledger)
 
 
+_apps = {}
+_service = ContextVar("service")
+
+
+async def _current_service():
+    return _service.get()
+
+
 def api_of(ledger, **client_options):
+    # Compiling the routes takes longer than most tests, so those with like settings share an app.
+    it = ledger.settings
+    key = it.root_path, it.tokens, it.allowed_hosts, it.cors_origins, it.trusted_user_header
+    if key not in _apps:
+        _apps[key] = build_app(it, _current_service)
     service = Service(ledger, "serve")
 
-    async def started():
-        return service
+    async def app(scope, receive, send):
+        _service.set(service)
+        await _apps[key](scope, receive, send)
 
-    transport = httpx.ASGITransport(build_app(ledger.settings, started))
-    return httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1", **client_options)
+    transport = httpx.ASGITransport(app)
+    return httpx.AsyncClient(
+        transport=transport, base_url="http://127.0.0.1", verify=False, **client_options
+    )
 
 
 async def submit(api, job="add", params=None, **fields):
