@@ -1,0 +1,204 @@
+"""A Celery worker on a thread of its own, whose one task hands its message to an intake.
+
+Celery keeps the connection, reconnects and answers remote control. Its pool stays empty, since
+jobs execute in jobledger's child processes.
+"""
+
+import asyncio
+import contextlib
+import logging
+import threading
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any
+
+import msgspec
+from celery.exceptions import InvalidTaskError
+from celery.worker import state
+from celery.worker.consumer import Consumer
+from kombu.common import ignore_errors
+
+from jobledger.ports.engine import Delivery, Intake
+from jobledger_adapters.celery.engine_app import HOSTNAME_PREFIX, TASK, Broker
+
+log = logging.getLogger("jobledger.engine")
+
+_RESTART_SECONDS = 2
+_STOP_SECONDS = 3
+
+# Arguments, keyword arguments and the rest of a workflow.
+_Body = tuple[Delivery, Any, Any]
+
+
+@contextlib.asynccontextmanager
+async def consuming(broker: Broker, name: str, intakes: Sequence[Intake]) -> AsyncIterator[None]:
+    feeds = [_Feed(intake, [broker.queue(lane) for lane in intake.lanes]) for intake in intakes]
+    stopping = threading.Event()
+
+    def work() -> None:
+        while not stopping.is_set():
+            try:
+                _worker(broker, name, feeds).start()
+            except Exception:
+                log.exception("the Celery worker failed")
+            if not stopping.wait(_RESTART_SECONDS):
+                log.warning("the Celery worker ended, and starts again; SIGTERM stops it for good")
+
+    # A daemon, so that a broker which has gone silent cannot hold up the process's exit.
+    thread = threading.Thread(target=work, name="jobledger-celery", daemon=True)
+    state.should_stop = None
+    thread.start()
+    try:
+        yield
+    finally:
+        await asyncio.gather(*(feed.close() for feed in feeds))
+        stopping.set()
+        state.should_stop = True
+        for feed in feeds:
+            feed.on_celery_thread(lambda: None)
+        await asyncio.to_thread(thread.join, _STOP_SECONDS)
+
+
+def _worker(broker: Broker, name: str, feeds: Sequence["_Feed"]) -> Any:
+    by_queue = {queue.name: feed for feed in feeds for queue in feed.queues}
+
+    def receive(message: Any, *_: Any) -> None:
+        try:
+            delivery: Delivery = msgspec.convert(message.payload, _Body)[0]
+            feed = by_queue[message.delivery_info["routing_key"]]
+        except (msgspec.ValidationError, KeyError) as error:
+            raise InvalidTaskError(f"jobledger did not send this message: {error}") from None
+        feed.receive(message, delivery)
+
+    app = broker.app()
+    app.conf.task_queues = feeds[0].queues
+    app.task(name=TASK, shared=False, lazy=False, start_strategy=lambda *_: receive)(_attempt)
+    worker = app.WorkController(
+        hostname=HOSTNAME_PREFIX + name,
+        queues=[queue.name for queue in feeds[0].queues],
+        concurrency=feeds[0].intake.places,
+        pool_cls="threads",
+        consumer_cls=_Consumer,
+        without_mingle=True,
+        without_gossip=True,
+        without_heartbeat=True,
+    )
+    worker.consumer.feeds = feeds
+    return worker
+
+
+def _attempt(run_id: str, attempt: int) -> None:
+    """The task's signature. Its strategy takes each message before a pool could call this."""
+
+
+class _Consumer(Consumer):
+    feeds: Sequence["_Feed"]
+
+    def on_ready(self) -> None:
+        """Called for each new connection, once the first feed's queues are being consumed."""
+        celery: Any = self
+        first, *others = self.feeds
+        first.attach(celery, celery.task_consumer)
+        for feed in others:
+            # A channel each, since the limit on held messages is the channel's.
+            consumer = celery.app.amqp.TaskConsumer(
+                celery.connection.channel(), feed.queues, on_message=celery.create_task_handler()
+            )
+            consumer.qos(prefetch_count=feed.intake.places, apply_global=celery.qos_global)
+            consumer.consume()
+            feed.attach(celery, consumer)
+        log.info("consuming from the broker as %s", celery.hostname)
+        super().on_ready()
+
+    def add_task_queue(self, queue: Any, *_: Any, **__: Any) -> None:
+        # A broadcast for another app's workers. Obeying it would discard that app's tasks.
+        log.warning("the remote command to consume from %r is ignored", queue)
+
+
+class _Feed:
+    """Carries one intake's messages from Celery's thread to the event loop, and answers back."""
+
+    def __init__(self, intake: Intake, queues: Sequence[Any]) -> None:
+        self.intake = intake
+        self.queues = queues
+        self._loop = asyncio.get_running_loop()
+        self._takes: set[asyncio.Task[None]] = set()
+        self._resuming: asyncio.Task[None] | None = None
+        self._closing = False
+        # These belong to Celery's thread.
+        self._celery: Any = None
+        self._consumer: Any = None
+        self._paused = False
+
+    def attach(self, celery: Any, consumer: Any) -> None:
+        self._celery, self._consumer, self._paused = celery, consumer, False
+
+    def receive(self, message: Any, delivery: Delivery) -> None:
+        self._loop.call_soon_threadsafe(self._begin, message, delivery)
+
+    def on_celery_thread(self, call: Callable[[], None]) -> None:
+        if (celery := self._celery) is not None:
+            celery.call_soon(ignore_errors, celery, call)
+
+    async def close(self) -> None:
+        self._closing = True
+        if self._resuming is not None:
+            self._resuming.cancel()
+        self.on_celery_thread(self._pause)
+        while self._takes:
+            await asyncio.wait(self._takes)
+        # The answers are on their way. Those that an outage holds up are not worth a wait.
+        sent = threading.Event()
+        self.on_celery_thread(sent.set)
+        await asyncio.to_thread(sent.wait, 0.5)
+
+    def _begin(self, message: Any, delivery: Delivery) -> None:
+        task = asyncio.create_task(self._take(message, delivery))
+        self._takes.add(task)
+        task.add_done_callback(self._takes.discard)
+
+    async def _take(self, message: Any, delivery: Delivery) -> None:
+        spent = True
+        try:
+            spent = await self.intake.take(delivery)
+        except Exception:
+            log.exception("run %s could not start, and will be published again", delivery.run_id)
+        answered = asyncio.Event()
+
+        def answer() -> None:
+            try:
+                self._answer(message, spent)
+            finally:
+                if not spent:
+                    self._loop.call_soon_threadsafe(answered.set)
+
+        self.on_celery_thread(answer)
+        if not spent and not self._closing:
+            if self._resuming is not None:
+                self._resuming.cancel()
+            self._resuming = asyncio.create_task(self._resume_when_free(answered))
+
+    async def _resume_when_free(self, paused: asyncio.Event) -> None:
+        # Celery's thread runs its calls in no fixed order.
+        await paused.wait()
+        await self.intake.room()
+        self.on_celery_thread(self._resume)
+
+    def _answer(self, message: Any, spent: bool) -> None:
+        if message.channel is not self._consumer.channel:
+            # The connection that it came on is gone.
+            return
+        if spent:
+            message.ack()
+        else:
+            self._pause()
+            message.requeue()
+
+    def _pause(self) -> None:
+        if not self._paused:
+            self._paused = True
+            self._consumer.cancel()
+
+    def _resume(self) -> None:
+        if self._paused and not self._closing:
+            self._paused = False
+            self._consumer.consume()

@@ -1,0 +1,3 @@
+from tests.engine.fixtures import broker
+
+__all__ = ["broker"]
