@@ -1,3 +1,139 @@
-from jobledger.api.routing import routes
+"""Routes for runs that are executed elsewhere."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from fastapi import Query, Response
+from pydantic import AfterValidator, ConfigDict, Field, SkipValidation, ValidationError
+
+from jobledger.api import problems
+from jobledger.api.queries import Timed
+from jobledger.api.routing import WITH_BODY, Call, Input, RunId, answer, routes
+from jobledger.ledger import events, ingest, reported_logs, views
+from jobledger.ledger.submit import check_labels
+from jobledger.model import limits, run_events
+from jobledger.model.facts import Reading
+from jobledger.model.times import MAX_TIME, from_datetime
 
 group = routes("events")
+
+
+def _storable(moment: datetime) -> datetime:
+    moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    if from_datetime(moment) == MAX_TIME:
+        raise ValueError("must be before the year 2255")
+    return moment
+
+
+Moment = Annotated[datetime, AfterValidator(_storable)]
+
+
+class RunEvent(Input):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"type": "run.started", "run_id": "backup-17", "job": "backup"}]
+        }
+    )
+
+    type: str = Field(min_length=1)
+    """run.queued, run.started, run.retrying, run.succeeded, run.failed and run.canceled build the
+    run. Any other type is only kept, and shown in its timeline."""
+    run_id: str = Field(min_length=1)
+    id: str | None = Field(None, min_length=1)
+    """Unique among all events. A second event with this id is a duplicate."""
+    job: str | None = None
+    worker: str | None = None
+    timestamp: Moment | None = None
+    """RFC 3339, or seconds since 1970. A time without a zone is in UTC."""
+    labels: dict[str, str] | None = None
+    data: dict[str, Any] | None = None
+    """The run takes `params`, `result`, `error`, `parent_id` and `kubernetes` from here."""
+
+
+class EventBatch(Input):
+    # Each is validated by itself, so that a bad one fails alone.
+    events: Annotated[list[SkipValidation[RunEvent]], Field(max_length=limits.BATCH_ITEMS)]
+
+
+class CeleryEventBatch(Input):
+    events: Annotated[list[SkipValidation[dict[str, Any]]], Field(max_length=limits.BATCH_ITEMS)]
+
+
+class EventQuery(Timed):
+    run_id: str | None = None
+    """The run's id, or its sender's."""
+    worker: str | None = None
+    type: str | None = None
+
+
+class ReportedLine(Input):
+    message: str
+    level: str = "INFO"
+    time: Moment | None = None
+
+
+class ReportedLines(Input):
+    lines: Annotated[list[ReportedLine], Field(max_length=limits.BATCH_ITEMS)]
+
+
+@dataclass(slots=True)
+class EventPage(views.View):
+    items: list[events.Event]
+    next_cursor: str | None
+
+
+@dataclass(slots=True)
+class LinesAccepted(views.View):
+    accepted: int
+
+
+@group.add("POST", "/v1/events", "report", ingest.Ingested, problems=WITH_BODY)
+async def report_events(call: Call, body: EventBatch) -> Response:
+    """Stores events and updates their runs. A bad event is rejected alone."""
+    return answer(await ingest.ingest(call.ledger, body.events, _read))
+
+
+@group.add("POST", "/v1/events/celery", "report", ingest.Ingested, problems=WITH_BODY)
+async def report_celery_events(call: Call, body: CeleryEventBatch) -> Response:
+    """The same, for events as Celery emits them."""
+    return answer(await ingest.ingest_celery(call.ledger, body.events))
+
+
+@group.add("GET", "/v1/events", "read", EventPage)
+async def list_events(call: Call, query: Annotated[EventQuery, Query()]) -> Response:
+    """Events, newest first. A page may be short, or empty, and still have a `next_cursor`."""
+    page = await events.list_events(
+        call.ledger, query.run_id, query.worker, query.type, query.window()
+    )
+    return answer(EventPage(page.items, page.next_cursor))
+
+
+@group.add("POST", "/v1/runs/{id}/logs", "report", LinesAccepted, problems=(*WITH_BODY, 404, 409))
+async def append_logs(call: Call, id: RunId, body: ReportedLines) -> Response:
+    """Adds lines to a reported run's log, which keeps the newest."""
+    lines = [
+        reported_logs.Line(it.message, it.level, from_datetime(it.time) if it.time else None)
+        for it in body.lines
+    ]
+    await reported_logs.append(call.ledger, id, lines)
+    return answer(LinesAccepted(len(lines)))
+
+
+def _read(item: object, received_at: int) -> Reading:
+    try:
+        it = RunEvent.model_validate(item)
+    except ValidationError as error:
+        raise problems.invalid_request(error.errors()) from None
+    check_labels(it.labels or {})
+    return run_events.read(
+        it.type,
+        it.run_id,
+        received_at,
+        id=it.id,
+        job=it.job,
+        worker=it.worker,
+        timestamp=from_datetime(it.timestamp) if it.timestamp else None,
+        labels=it.labels,
+        data=it.data,
+    )

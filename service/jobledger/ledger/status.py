@@ -1,6 +1,6 @@
 """One run: its status and its timeline."""
 
-from jobledger.ledger import views
+from jobledger.ledger import events, views
 from jobledger.ledger.core import Ledger
 from jobledger.ledger.paging import Page, Window, decode_cursor, encode_cursor
 from jobledger.model.indexes import Position
@@ -17,6 +17,8 @@ async def wait_for(ledger: Ledger, run_id: str, seconds: float) -> Run:
 async def timeline(ledger: Ledger, run_id: str, window: Window) -> Page[views.TimelineEntry]:
     """Oldest first."""
     run = await ledger.get(run_id)
+    if not run.executed:
+        return await events.timeline(ledger, run.id, window)
     after = decode_cursor("transitions", window.cursor)
     rest = [entry for entry in run.timeline if after is None or entry.revision > after.time]
     shown = rest[: window.limit]

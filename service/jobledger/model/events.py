@@ -1,11 +1,14 @@
 """An ingested event, and the indexes that list it."""
 
+import secrets
+from hashlib import blake2b
 from typing import Literal, NamedTuple
 
 from msgspec import Raw
 
+from jobledger.model.indexes import Position
 from jobledger.model.run import Stored
-from jobledger.model.text import EMPTY_OBJECT
+from jobledger.model.text import EMPTY_OBJECT, digest
 
 # Heartbeats far outnumber other events and have a retention window of their own.
 Stream = Literal["events", "heartbeats"]
@@ -30,6 +33,26 @@ class Event(Stored, frozen=True):
     worker: str | None = None
     labels: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
     data: Raw = EMPTY_OBJECT
+
+    @property
+    def position(self) -> Position:
+        return Position(self.time, self.key)
+
+
+def dedupe_key(
+    id: str | None, type: str, run_id: str | None, worker: str | None, timestamp: int | None
+) -> str:
+    """The names are storable text, so NUL can part them."""
+    if id is not None:
+        return digest("event", id)
+    if timestamp is None:
+        return secrets.token_hex(16)
+    identity = f"{type}\0{run_id or ''}\0{worker or ''}\0{timestamp}"
+    return blake2b(identity.encode(), digest_size=16).hexdigest()
+
+
+def event_time(timestamp: int | None, received_at: int) -> int:
+    return received_at if timestamp is None or timestamp > received_at else timestamp
 
 
 class EventIndex(NamedTuple):

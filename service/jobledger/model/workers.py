@@ -11,6 +11,22 @@ from jobledger.model.text import digest
 Departure = Literal["stopped", "lost"]
 
 
+class Process(Stored, frozen=True):
+    """The process behind a Celery worker's name. Times are by the worker's own clock."""
+
+    # The time of its latest event, and how long after one it may stay silent.
+    seen: int
+    patience: int
+    pid: int | None = None
+    # Since when no other process has used the name.
+    pid_since: int = 0
+    processed: int = 0
+    # No task that started before this time is still running.
+    restarted_at: int = 0
+    # Its events come through the broker, so only a replica that hears the broker may judge it.
+    monitored: bool = False
+
+
 class WorkerStatus(Stored, frozen=True):
     name: str
     kind: Literal["jobledger", "celery"]
@@ -23,6 +39,7 @@ class WorkerStatus(Stored, frozen=True):
     queues: tuple[str, ...] = ()
     concurrency: int | None = None
     running: int | None = None
+    process: Process | None = None
 
 
 def worker_key(name: str) -> RecordKey:
