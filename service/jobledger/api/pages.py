@@ -1,5 +1,51 @@
-from fastapi import FastAPI
+"""The console and the API reference: static files that anyone may fetch, since they hold no data.
+
+Every URL in them is relative, so they work under a prefix that the service knows nothing of.
+"""
+
+from collections.abc import Awaitable, Callable
+
+from fastapi import FastAPI, Request, Response
+from fastapi.staticfiles import StaticFiles
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'self'"
+)
+# With no Trusted Types policy, the browser refuses to make markup of any string.
+_CONSOLE_POLICY = (
+    f"{_POLICY}; img-src 'self'; require-trusted-types-for 'script'; trusted-types 'none'"
+)
+_REFERENCE_POLICY = f"{_POLICY}; img-src 'self' data:"
 
 
 def install(app: FastAPI) -> None:
-    pass
+    console = StaticFiles(packages=[("jobledger", "console")])
+    swagger = StaticFiles(packages=[("fastapi_offline", "static")])
+    # Routes, because a mount finds no file when `root_path` is set and the proxy strips it.
+    for path, send in {
+        "/": _sender(console, _CONSOLE_POLICY, "index.html"),
+        "/console/{file:path}": _sender(console, _CONSOLE_POLICY),
+        "/docs": _sender(console, _REFERENCE_POLICY, "reference/index.html"),
+        "/docs/{file}": _sender(swagger, _REFERENCE_POLICY),
+    }.items():
+        app.add_route(path, send, methods=["GET"], include_in_schema=False)
+
+
+def _sender(
+    files: StaticFiles, policy: str, file: str | None = None
+) -> Callable[[Request], Awaitable[Response]]:
+    headers = {
+        "Content-Security-Policy": policy,
+        "X-Content-Type-Options": "nosniff",
+        "Referrer-Policy": "same-origin",
+        # Checked by ETag each time, so that an upgrade never mixes old modules with new.
+        "Cache-Control": "no-cache",
+    }
+
+    async def send(request: Request) -> Response:
+        response = await files.get_response(file or request.path_params["file"], request.scope)
+        response.headers.update(headers)
+        return response
+
+    return send

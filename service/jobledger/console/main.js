@@ -1,0 +1,64 @@
+// Finds out who is calling, and shows the page that the address names.
+
+import { jobPage } from "./pages/job.js";
+import { jobsPage } from "./pages/jobs.js";
+import { manifestPage } from "./pages/manifest.js";
+import { runPage } from "./pages/run.js";
+import { runsPage } from "./pages/runs.js";
+import { schedulesPage } from "./pages/schedules.js";
+import { signInPage } from "./pages/sign-in.js";
+import { storagePage } from "./pages/storage.js";
+import { workersPage } from "./pages/workers.js";
+import { h, show } from "./parts/dom.js";
+import { empty } from "./parts/widgets.js";
+import { here, href } from "./shell/address.js";
+import { showBar } from "./shell/bar.js";
+import { listenToKeys } from "./shell/keys.js";
+import { may, session } from "./shell/session.js";
+import { Visit } from "./shell/visit.js";
+
+const SECTIONS = new Map([
+  ["runs", { title: "Runs", list: runsPage, one: runPage }],
+  ["jobs", { title: "Jobs", list: jobsPage, one: jobPage }],
+  ["manifest", { title: "Manifest", list: manifestPage }],
+  ["workers", { title: "Workers", list: workersPage }],
+  ["schedules", { title: "Schedules", list: schedulesPage }],
+  ["storage", { title: "Storage", list: storagePage }],
+]);
+
+let visit;
+
+function navigate() {
+  visit?.end();
+  visit = new Visit(here());
+  showBar(SECTIONS, visit.section);
+  if (!JSON.rawJSON) {
+    const needed = "Use Chrome 114, Firefox 135, Safari 18.4 or later.";
+    show(visit.root, empty("This browser would round large numbers", needed));
+  } else if (session.caller) {
+    open();
+  } else if (session.needsToken) {
+    signInPage(visit);
+  } else {
+    visit.load(async () => session.admit(await visit.get("v1/me")));
+  }
+}
+
+function open() {
+  const section = SECTIONS.get(visit.section);
+  const page = visit.id === undefined ? section?.list : section?.one;
+  if (!may("read")) {
+    const why = `The token "${session.caller.name}" lacks the scope "read". Sign in with another.`;
+    show(visit.root, empty("This token cannot read", why));
+  } else if (page) {
+    visit.title = section.title;
+    page(visit);
+  } else {
+    show(visit.root, empty("There is no such page", h("a", { href: href("runs") }, "Go to the runs")));
+  }
+}
+
+addEventListener("hashchange", navigate);
+session.onchange = navigate;
+listenToKeys(SECTIONS);
+navigate();

@@ -1,0 +1,64 @@
+// One job: a form to run it, its policy and its latest runs.
+
+import { h, show } from "../parts/dom.js";
+import { count, duration, retention } from "../parts/format.js";
+import { runTable } from "../parts/run-table.js";
+import { body, card, empty, facts, heading, muted } from "../parts/widgets.js";
+import { href } from "../shell/address.js";
+import { Problem } from "../shell/api.js";
+import { may } from "../shell/session.js";
+import { jobForm } from "./job-form.js";
+import { traits } from "./jobs.js";
+
+const ROWS = 10;
+const SECONDS = 3;
+
+export function jobPage(visit) {
+  visit.title = visit.id;
+  visit.load(async () => {
+    const job = (await visit.get("v1/jobs")).items.find(({ name }) => name === visit.id);
+    if (!job) throw new Problem({ status: 404, detail: `This service has no job "${visit.id}".` });
+    const latest = h("div", {});
+    visit.root.replaceChildren(
+      heading([job.name, traits(job)], job.description),
+      h("div", { class: "columns" }, launcher(job), policy(job)),
+      latest,
+    );
+    visit.repeat(async () => {
+      const { items } = await visit.collect("v1/runs", { job: job.name, limit: ROWS });
+      const all = h("a", { class: "button", href: href("runs", null, { job: job.name }) }, "All its runs");
+      const rows = [runTable(items), h("footer", { class: "actions" }, all)];
+      show(latest, card("Latest runs", items.length ? rows : empty("No run of it is on record")));
+      return SECONDS;
+    });
+  });
+}
+
+function launcher(job) {
+  if (job.adhoc && may("run")) return card("New run", jobForm(job));
+  const manifest = h("a", { href: href("manifest") }, "manifest");
+  const why = job.adhoc
+    ? 'Running it takes a token with the scope "run".'
+    : ["Only the ", manifest, ", a schedule or an automation can run this job."];
+  const names = Object.keys(job.params_schema.properties ?? {});
+  return card("New run", body(h("p", {}, muted(why)), facts([["Parameters", names.join(", ")]])));
+}
+
+function policy(job) {
+  const causes = [...job.retry_on, "Retry", job.retry_lost && "a lost worker"].filter(Boolean);
+  const limit = (seconds) => (seconds ? duration(seconds) : "none");
+  return card(
+    "Policy",
+    body(
+      facts([
+        ["Queue", job.queue],
+        ["Soft limit", limit(job.soft_time_limit)],
+        ["Hard limit", limit(job.hard_time_limit)],
+        ["Retries", job.max_retries ? `up to ${job.max_retries}` : "none"],
+        ["Retried on", job.max_retries && causes.join(", ")],
+        ["Runs kept", retention(job.retention_days)],
+        ["Log lines", `the newest ${count(job.max_log_lines)}`],
+      ]),
+    ),
+  );
+}

@@ -1,0 +1,55 @@
+// The jobs that the service knows.
+
+import { h, show } from "../parts/dom.js";
+import { input } from "../parts/fields.js";
+import { count } from "../parts/format.js";
+import { code, empty, heading, muted, none, stop, table, tag } from "../parts/widgets.js";
+import { href } from "../shell/address.js";
+
+const SECONDS = 10;
+
+export function jobsPage(visit) {
+  const filter = input({ type: "search", placeholder: "Filter jobs", "aria-label": "Filter jobs" });
+  const list = h("section", { class: "card", "aria-label": "Jobs" });
+  let jobs, counts;
+
+  function draw() {
+    const sought = filter.value.trim().toLowerCase();
+    const found = jobs.filter((it) => `${it.name} ${it.description}`.toLowerCase().includes(sought));
+    const runs = (state) => (job) => {
+      const number = counts.get(job.name)?.[state];
+      const address = href("runs", null, { job: job.name, state });
+      return number ? h("a", { class: `tally ${state}`, href: address }, count(number)) : none();
+    };
+    const columns = [
+      ["Job", about],
+      ["Queue", (job) => job.queue, "wide fit"],
+      ["Running", runs("running"), "wide fit right"],
+      ["Succeeded", runs("succeeded"), "roomy fit right"],
+      ["Failed", runs("failed"), "fit right"],
+    ];
+    if (found.length) show(list, table(columns, found, (job) => job.name));
+    else if (jobs.length) show(list, empty("No job matches this filter"));
+    else show(list, empty("No jobs", ["Name a module of jobs with ", code("--jobs"), "."]));
+  }
+
+  filter.oninput = draw;
+  visit.repeat(async () => {
+    const [{ items }, stats] = await Promise.all([visit.get("v1/jobs"), visit.get("v1/stats")]);
+    if (!jobs) visit.root.replaceChildren(heading("Jobs", null, filter), list);
+    [jobs, counts] = [items, new Map(Object.entries(stats.jobs))];
+    draw();
+    return SECONDS;
+  });
+}
+
+export const traits = (job) => [
+  job.kind !== "function" && tag(job.kind),
+  job.exclusive && tag("exclusive", "One unfinished run at a time"),
+  !job.adhoc && tag("not ad hoc", "It cannot be submitted directly"),
+];
+
+const about = (job) => [
+  h("div", { class: "tags" }, stop(href("jobs", job.name), job.name), traits(job)),
+  muted(job.description.split("\n\n")[0]),
+];

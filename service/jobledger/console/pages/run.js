@@ -1,0 +1,136 @@
+// One run.
+
+import { h, show } from "../parts/dom.js";
+import { duration, fineClock, moment, secondsBetween, words } from "../parts/format.js";
+import { icon } from "../parts/icons.js";
+import { progress } from "../parts/run-table.js";
+import * as ui from "../parts/widgets.js";
+import { href } from "../shell/address.js";
+import { runPath } from "../shell/api.js";
+import { actions } from "./run-actions.js";
+import { followLog } from "./run-log.js";
+
+const LIVE_SECONDS = 1;
+// Backfill and late events still change a finished run.
+const FINISHED_SECONDS = 15;
+const TIMELINE_ENTRIES = 1000;
+
+export function runPage(visit) {
+  const top = h("div", { class: "stack" });
+  const [outcome, data, side] = [1, 2, 3].map(() => h("div", { class: "stack" }));
+  let jobs, log, timeline, seen;
+
+  visit.repeat(async () => {
+    let run;
+    [run, jobs] = await Promise.all([visit.get(runPath(visit.id)), jobs ?? visit.get("v1/jobs")]);
+    const stage = [run.state, run.attempt, run.cancel_requested].join();
+    if (stage !== seen || run.origin === "reported") {
+      timeline = await visit.collect(runPath(run.id, "/timeline"), { limit: TIMELINE_ENTRIES });
+      seen = stage;
+    }
+    if (!log) {
+      log = followLog(visit);
+      const main = h("div", { class: "stack" }, outcome, log, data);
+      visit.root.replaceChildren(top, h("div", { class: "columns" }, main, side));
+    }
+    const job = jobs.items.find(({ name }) => name === run.job);
+    visit.title = `${run.job} ${run.state}`;
+    show(
+      top,
+      ui.heading(
+        [run.job || "Unnamed job", ui.runBadge(run)],
+        [h("a", { href: href("runs") }, "Runs"), " / ", ui.code(run.id)],
+        actions(visit, run, job),
+      ),
+      run.progress && run.state !== "succeeded" && progress(run.progress),
+    );
+    show(outcome, failure(run), result(run), containers(run));
+    show(data, ui.card("Parameters", ui.summary(run.params) ? ui.json(run.params) : note("None.")));
+    show(side, details(run, job), history(timeline));
+    return run.finished_at ? FINISHED_SECONDS : LIVE_SECONDS;
+  });
+}
+
+const note = (text) => ui.body(ui.muted(text));
+
+function failure({ error, state }) {
+  if (!error || state === "succeeded") return null;
+  return ui.card(
+    state === "failed" ? "Error" : "Last error",
+    h("p", { class: "failure" }, h("strong", {}, error.type), " ", error.message),
+    error.traceback && h("pre", { tabindex: 0 }, error.traceback.trimEnd()),
+  );
+}
+
+const result = (run) => run.result !== null && ui.card("Result", ui.json(run.result));
+
+function containers({ runtime, finished_at }) {
+  if (!runtime) return null;
+  if (!runtime.containers.length) {
+    const waiting = finished_at ? "Waiting for a backfill." : "Known once the run has finished.";
+    const gone = "Its Pods were gone before their times could be read.";
+    return ui.card("Containers", note(runtime.status === "pending" ? waiting : gone));
+  }
+  const spans = runtime.containers
+    .map((it) => ({ ...it, from: Date.parse(it.started_at), to: Date.parse(it.finished_at) }))
+    .sort((a, b) => a.from - b.from);
+  const start = spans[0].from;
+  const length = Math.max(...spans.map(({ to }) => to)) - start || 1;
+  const row = ({ name, from, to, seconds }) => {
+    const style = { left: ui.percent((from - start) / length), width: ui.percent((to - from) / length) };
+    return h(
+      "li",
+      { title: `${moment(from)} to ${moment(to)}` },
+      h("span", {}, name),
+      h("span", { class: "track" }, h("span", { style })),
+      h("span", { class: "right" }, seconds ? duration(seconds) : "0 s"),
+    );
+  };
+  return ui.card("Containers", h("ul", { class: "spans" }, spans.map(row)));
+}
+
+function details(run, job) {
+  const labels = Object.entries(run.labels).map(([name, value]) => {
+    const label = `${name}=${value}`;
+    return h("a", { class: "tag", href: href("runs", null, { label }) }, label);
+  });
+  const others = h("a", { href: href("runs", null, { job: run.job }) }, job ? "its runs" : run.job);
+  const rows = [
+    ["Job", job ? [ui.jobLink(job.name), ui.muted(" · "), others] : others],
+    ["Origin", run.origin],
+    ["By", run.created_by],
+    ["Parent", run.parent_id && ui.runLink(run.parent_id, ui.code(run.parent_id))],
+    ["Queue", run.queue],
+    ["Worker", run.worker],
+    ["Attempts", run.attempt],
+    ["Reason", run.reason && words(run.reason)],
+    ["Created", ui.when(run.created_at)],
+    ["Not before", !run.finished_at && ui.when(run.run_at)],
+    ["Started", ui.when(run.started_at)],
+    ["Finished", ui.when(run.finished_at)],
+    [run.finished_at ? "Took" : "Elapsed", ui.took(run)],
+    ["Expires", ui.when(run.expires_at)],
+    ["Labels", labels.length && h("span", { class: "tags" }, labels)],
+  ];
+  return ui.card("Details", ui.body(ui.facts(rows)));
+}
+
+function history({ items, next_cursor }) {
+  const entry = ({ time, type, state, attempt, by, detail }, n) => {
+    const gap = n > 0 && `+${duration(secondsBetween(items[n - 1].time, time))}`;
+    const about = [attempt > 1 && `attempt ${attempt}`, by, detail].filter(Boolean).join(" · ");
+    return h(
+      "li",
+      { class: state },
+      icon(state),
+      h("strong", {}, type.replace(/^run\./, "")),
+      h("time", { datetime: time, title: `${moment(time)} ${gap || ""}` }, fineClock(time)),
+      about && h("p", {}, about),
+    );
+  };
+  return ui.card(
+    "Timeline",
+    items.length ? h("ol", { class: "timeline" }, items.map(entry)) : note("No entry is kept."),
+    next_cursor && note("Later entries are not shown."),
+  );
+}

@@ -1,0 +1,91 @@
+// The live list of runs.
+
+import { h, show } from "../parts/dom.js";
+import { runTable } from "../parts/run-table.js";
+import { code, empty, heading, loading, muted, sentence } from "../parts/widgets.js";
+import { href } from "../shell/address.js";
+import { may } from "../shell/session.js";
+import { Outcomes } from "./runs-chart.js";
+import { Filters } from "./runs-filters.js";
+
+const ROWS = 50;
+const LIST_SECONDS = 2;
+const COUNT_SECONDS = 5;
+
+export function runsPage(visit) {
+  const filters = new Filters(visit);
+  const outcomes = new Outcomes(visit, filters);
+  const list = h("section", { class: "card", key: "list", "aria-label": "Runs" }, loading());
+  const cursor = visit.query.get("cursor");
+  let paused = false;
+
+  function draw() {
+    const onclick = () => {
+      paused = !paused;
+      draw();
+      visit.refresh();
+    };
+    const title = paused ? "Resume updates" : "Pause updates";
+    show(
+      visit.root,
+      heading(
+        "Runs",
+        null,
+        h("button", { class: paused ? "pulse off" : "pulse", title, onclick }, paused ? "Paused" : "Live"),
+        may("run") && h("a", { class: "button primary", href: href("jobs") }, "Run a job"),
+      ),
+      filters.tiles,
+      filters.form,
+      outcomes.node,
+      list,
+    );
+  }
+
+  function repeat(seconds, task, refused) {
+    visit.repeat(async () => {
+      if (!paused) await task();
+      return seconds;
+    }, refused);
+  }
+
+  async function showRuns() {
+    const page = await visit.collect("v1/runs", { ...filters.query(), cursor, limit: ROWS });
+    if (paused) return;
+    const rows = page.items.length ? runTable(page.items) : nothing(filters, cursor, page);
+    show(list, rows, pager(filters, cursor, page));
+    if (!cursor) outcomes.add(page);
+  }
+
+  const showRefusal = (problem) =>
+    show(list, empty("These filters do not work", sentence(problem.message), clearLink()));
+
+  draw();
+  filters.restoreFocus();
+  repeat(LIST_SECONDS, showRuns, showRefusal);
+  repeat(COUNT_SECONDS, async () => filters.count(await visit.get("v1/stats")));
+  repeat(Outcomes.SECONDS, () => outcomes.sample(), showRefusal);
+}
+
+const clearLink = () => h("a", { href: href("runs") }, "Clear the filters");
+
+function nothing(filters, cursor, page) {
+  if (page.next_cursor) return empty("No match so far", "Older runs have yet to be searched.");
+  if (cursor) return empty("No older runs");
+  if (filters.any) return empty("No run matches these filters", clearLink());
+  return empty(
+    "No runs yet",
+    "A run appears here as soon as it is submitted, scheduled or reported.",
+    may("run") && [h("a", { href: href("jobs") }, "Choose a job"), " or type ", code("jobledger run JOB"), "."],
+  );
+}
+
+function pager(filters, cursor, { next_cursor }) {
+  if (!cursor && !next_cursor) return null;
+  const link = (text, cursor) => h("a", { class: "button", href: filters.href({ cursor }) }, text);
+  return h(
+    "footer",
+    { class: "actions" },
+    cursor && link("Newest", null),
+    next_cursor ? link("Older", next_cursor) : muted("This is the end."),
+  );
+}

@@ -1,0 +1,45 @@
+// What starts runs by itself: schedules and automations.
+
+import { h, show } from "../parts/dom.js";
+import { duration } from "../parts/format.js";
+import * as ui from "../parts/widgets.js";
+import { href } from "../shell/address.js";
+
+const SECONDS = 3;
+
+const below = (text) => text && h("div", {}, h("code", { class: "muted" }, text));
+
+const SCHEDULES = [
+  ["Schedule", (it) => ui.stop(href("runs", null, { job: it.job, origin: "schedule" }), it.name)],
+  ["Job", (it) => [ui.jobLink(it.job), below(ui.summary(it.params))], "wide"],
+  ["When", (it) => [ui.code(it.schedule), " ", ui.muted(it.timezone)]],
+  ["Catch-up", (it) => it.catch_up, "wide fit"],
+  ["Overlap", (it) => it.overlap, "wide fit"],
+  ["Last", (it) => (it.last_run_id ? ui.runLink(it.last_run_id, ui.ago(it.last_tick)) : ui.none()), "roomy fit right"],
+  ["Next", (it) => ui.ago(it.next_tick), "fit right"],
+];
+
+const AUTOMATIONS = [
+  ["Rule", (it) => ui.stop(href("runs", null, { job: it.job, origin: "automation" }), it.name)],
+  ["On", (it) => [ui.code(it.on), below(ui.summary(it.match))]],
+  ["Runs", (it) => (it.job.startsWith("webhook:") ? "a webhook" : ui.jobLink(it.job)), "roomy"],
+  ["Cooldown", (it) => (it.cooldown_seconds ? duration(it.cooldown_seconds) : ui.none()), "wide fit right"],
+];
+
+export function schedulesPage(visit) {
+  visit.repeat(async () => {
+    const [{ items }, rules] = await Promise.all([visit.get("v1/schedules"), visit.get("v1/automations")]);
+    const advice = ["Write them in a YAML file, and name it with ", ui.code("--schedules"), "."];
+    show(
+      visit.root,
+      ui.heading("Schedules"),
+      h(
+        "section",
+        { class: "card", "aria-label": "Schedules" },
+        items.length ? ui.table(SCHEDULES, items, (it) => it.name) : ui.empty("No schedules", advice),
+      ),
+      rules.items.length > 0 && ui.card("Automations", ui.table(AUTOMATIONS, rules.items, (it) => it.name)),
+    );
+    return SECONDS;
+  });
+}

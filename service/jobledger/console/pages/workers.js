@@ -1,0 +1,53 @@
+// Workers, and the queues that they take runs from.
+
+import { h, show } from "../parts/dom.js";
+import { count, duration } from "../parts/format.js";
+import * as ui from "../parts/widgets.js";
+
+const SECONDS = 3;
+
+const WORKERS = [
+  ["Status", status, "fit"],
+  ["Worker", (it) => h("div", { class: "tags name" }, it.name, it.kind !== "jobledger" && ui.tag(it.kind))],
+  ["Queues", (it) => it.queues.join(", ") || ui.none(), "wide"],
+  ["Busy", load, "fit roomy"],
+  ["Started", (it) => ui.ago(it.started_at), "wide fit right"],
+  ["Heartbeat", (it) => ui.ago(it.last_heartbeat), "fit right"],
+];
+
+const QUEUES = [
+  ["Queue", (it) => h("span", { class: "name" }, it.name)],
+  ["Waiting", (it) => count(it.waiting), "fit right"],
+  ["Running", (it) => count(it.running), "fit right"],
+  ["Longest wait", (it) => (it.oldest_seconds ? duration(it.oldest_seconds) : ui.none()), "fit right"],
+];
+
+export function workersPage(visit) {
+  visit.repeat(async () => {
+    const [{ items }, { queues }] = await Promise.all([visit.get("v1/workers"), visit.get("v1/stats")]);
+    const online = items.filter((it) => it.status === "online").length;
+    const advice = ["Runs wait until one starts: ", ui.code("jobledger worker --jobs MODULE")];
+    show(
+      visit.root,
+      ui.heading("Workers", `${count(online)} online, ${count(items.length - online)} offline.`),
+      h(
+        "section",
+        { class: "card", "aria-label": "Workers" },
+        items.length ? ui.table(WORKERS, items, (it) => it.name) : ui.empty("No workers", advice),
+      ),
+      queues.length > 0 && ui.card("Queues", ui.table(QUEUES, queues, (it) => it.name)),
+    );
+    return SECONDS;
+  });
+}
+
+function status({ status, reason }) {
+  if (status === "online") return ui.badge("succeeded", status);
+  return ui.badge(reason === "lost" ? "failed" : "canceled", reason ?? status);
+}
+
+function load({ status, running, concurrency }) {
+  if (status !== "online" || running === null) return ui.none();
+  if (!concurrency) return count(running);
+  return h("span", { class: "progress" }, ui.meter(running, concurrency), `${running} of ${concurrency}`);
+}
