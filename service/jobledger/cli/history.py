@@ -1,13 +1,18 @@
 """The commands that move history: between stores, and in from other systems."""
 
 import asyncio
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, get_args
+from zoneinfo import ZoneInfo
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from jobledger.cli.counting import counting
-from jobledger.cli.options import AsJson, Config
+from jobledger.cli.options import AsJson, Config, Store
 from jobledger.cli.output import print_json, print_table, warn
+from jobledger.model.errors import ConfigError
 
 if TYPE_CHECKING:
     from jobledger.ledger.history.migrate import Migration
@@ -96,4 +101,59 @@ def _report_migration(done: "Migration", as_json: bool) -> None:
         raise Exit(1)
 
 
-COMMANDS = (migrate,)
+def import_(
+    system: Annotated[str, Argument(help="snuba, zenjobs, taskowl or jobstate.")],
+    source: Annotated[
+        str,
+        Argument(
+            envvar="JOBLEDGER_IMPORT_SOURCE", help="Its Redis, PostgreSQL or azure-tables:// URL."
+        ),
+    ],
+    store: Store = None,
+    store_prefix: Prefix = None,
+    logs: Annotated[Path | None, Option(metavar="FOLDER", help="The log files of zenjobs.")] = None,
+    timezone: Annotated[
+        str, Option(metavar="ZONE", help="Of the times in the logs of snuba and zenjobs.")
+    ] = "UTC",
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+    config: Config = None,
+) -> None:
+    """Add the history of another system, which is only read. Safe to repeat."""
+    from jobledger.config.deployment import without_jobs
+    from jobledger.config.settings import load_settings
+    from jobledger.ledger.core import system_clock
+    from jobledger.ledger.history.importing import import_history
+
+    if logs is not None and system != "zenjobs":
+        raise ConfigError("--logs is only for zenjobs")
+    try:
+        zone = ZoneInfo(timezone)
+    except (KeyError, ValueError, OSError):
+        raise ConfigError(f'--timezone: "{timezone}" is no zone, such as Europe/Paris') from None
+    deployment = without_jobs(load_settings(store=store, store_prefix=store_prefix, config=config))
+    with counting("records") as progress:
+        done = asyncio.run(
+            import_history(
+                *(deployment, system_clock, system, source),
+                log_folder=logs,
+                zone=zone,
+                dry_run=dry_run,
+                report=lambda it: warn(f"unreadable: {it.key}: {it.cause}"),
+                progress=partial(progress, "importing"),
+            )
+        )
+    if as_json:
+        print_json({"dry_run": dry_run, **asdict(done)})
+    else:
+        print_table(None, ((name.replace("_", " "), it) for name, it in asdict(done).items()))
+        if dry_run:
+            print("Dry run: nothing was written.")
+    if not done.records:
+        # A wrong database number would otherwise pass for a system with no history.
+        warn(f"the source holds no record of {system}: check its URL")
+    if done.unreadable or not done.records:
+        raise Exit(1)
+
+
+COMMANDS = (migrate, import_)

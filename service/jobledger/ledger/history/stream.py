@@ -16,7 +16,7 @@ from jobledger.ledger.paging import batches
 from jobledger.model import limits
 from jobledger.model.changes import RECORD_KINDS, Record
 from jobledger.model.events import Event, EventIndex, Stream
-from jobledger.model.indexes import Index, Position, Span
+from jobledger.model.indexes import Index, Span
 from jobledger.model.logs import LogLine
 from jobledger.model.run import Run
 from jobledger.model.times import Clock
@@ -54,7 +54,7 @@ async def of_store(store: Store, clock: Clock) -> Items:
                 yield item
     for stream in sorted(get_args(Stream), reverse=True):
         scan = partial(store.scan_events, EventIndex("stream", stream))
-        async for events in batches(scan, _event_position, _PAGE):
+        async for events in batches(scan, position, _PAGE):
             for event in events:
                 yield event
 
@@ -75,7 +75,3 @@ async def _with_logs(store: Store, runs: Sequence[Run], clock: Clock) -> Items:
             if seq == page.last:
                 break
             page = await store.read_logs(run.id, seq, limits.BATCH_ITEMS, clock())
-
-
-def _event_position(event: Event) -> Position:
-    return Position(event.time, event.key)

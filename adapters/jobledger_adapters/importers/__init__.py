@@ -1,0 +1,1 @@
+"""Readers of the systems that jobledger replaces."""
