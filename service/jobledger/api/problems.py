@@ -13,6 +13,7 @@ from jobledger.jobs.validation import field_errors, sentence
 from jobledger.ledger import views
 from jobledger.model import codec, errors
 from jobledger.model.text import storable
+from jobledger.ports.engine import BrokerUnavailable
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -103,6 +104,10 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(errors.StoreUnavailable)
     async def unavailable(_: Request, error: errors.StoreUnavailable) -> Response:
         return respond(problem(503, "store_unavailable", str(error)))
+
+    @app.exception_handler(BrokerUnavailable)
+    async def no_broker(_: Request, error: BrokerUnavailable) -> Response:
+        return respond(problem(503, "broker_unavailable", str(error)))
 
     @app.exception_handler(errors.ConfigError)
     async def misconfigured(_: Request, error: errors.ConfigError) -> Response:
