@@ -135,10 +135,9 @@ def _describe(fact: Fact, data: dict[str, Any]) -> None:
     fields = fact.fields
     if "args" in data or "kwargs" in data:
         fields["params"] = Raw(_encode({"args": data.get("args"), "kwargs": data.get("kwargs")}))
-    if (parent := data.get("parent_id")) and isinstance(parent, str):
-        # A retry is sent by the task itself.
-        if parent != data["uuid"]:
-            fields["parent_id"] = foreign_id(parent)
+    # A retry is sent by the task itself.
+    if (parent := data.get("parent_id")) and isinstance(parent, str) and parent != data["uuid"]:
+        fields["parent_id"] = foreign_id(parent)
     if (queue := data.get("queue")) and isinstance(queue, str):
         fields["queue"] = text.name(queue)
     if (eta := data.get("eta")) and (run_at := _iso_time(eta)) is not None:
@@ -175,9 +174,11 @@ def _timestamp(value: Any) -> int | None:
 
 def _storable(sent: dict[str, Any]) -> tuple[dict[str, Any], Raw]:
     try:
-        if len(encoded := _encode(sent)) <= limits.ERROR_BYTES:
+        encoded = _encode(sent)
+        depth_at_most = encoded.count(b"[") + encoded.count(b"{")
+        if len(encoded) <= limits.ERROR_BYTES and depth_at_most <= limits.JSON_DEPTH:
             return sent, Raw(encoded)
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RecursionError):
         pass
     data = dict(sent)
     for name, most in _CUTS.items():

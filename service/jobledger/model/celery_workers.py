@@ -31,7 +31,7 @@ def fold(
     return None if after is worker else after
 
 
-def has_lost(worker: WorkerStatus, start: Start, now: int) -> bool:
+def has_lost(worker: WorkerStatus, start: Start, gone: bool) -> bool:
     """Whether the process that began this attempt is known to be gone."""
     if (process := worker.process) is None:
         return False
@@ -39,7 +39,7 @@ def has_lost(worker: WorkerStatus, start: Start, now: int) -> bool:
         return True
     if worker.departure is not None:
         # A later start shows that it is back, and its heartbeat has yet to arrive.
-        return worker.silent_at <= now and start.time <= process.seen + process.patience
+        return gone and start.time <= process.seen + process.patience
     # Two live workers under one name take turns, so neither pid ever holds it for long.
     replaced = None not in (start.pid, process.pid) and start.pid != process.pid
     return replaced and start.time < process.pid_since <= process.seen - process.patience

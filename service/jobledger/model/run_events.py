@@ -14,7 +14,7 @@ from jobledger.model.facts import (
     sender_labels,
 )
 from jobledger.model.ids import foreign_id
-from jobledger.model.run import Error, Runtime
+from jobledger.model.run import Error, Run, Runtime
 
 # The source of events that no sender can make.
 SERVICE: Final = "jobledger"
@@ -66,6 +66,13 @@ def read(
     )
     data = text.parse_json(encoded)
     return Reading(event, data, fact_of(event, data))
+
+
+def own(type: str, run: Run, now: int, by: str, detail: str, start: str | None = None) -> Reading:
+    """An event of the service's own. Replicas that note the same thing make the same event."""
+    id = text.digest(type, run.id, str(run.created_at), start or "")
+    data = {"by": by, "detail": detail} | ({} if start is None else {"start": start})
+    return read(type, run.id, now, id=id, timestamp=now, data=data, source=SERVICE)
 
 
 def fact_of(event: Event, data: dict[str, Any]) -> Fact | None:

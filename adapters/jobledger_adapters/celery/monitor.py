@@ -1,0 +1,171 @@
+"""Hears an existing Celery app's events on RabbitMQ or Redis, and revokes its tasks."""
+
+import asyncio
+import contextlib
+import json
+import secrets
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from celery.events.event import get_exchange
+from kombu import Consumer, Exchange, Producer, Queue
+
+from jobledger.model import limits
+from jobledger.model.errors import ConfigError
+from jobledger.ports.engine import BrokerUnavailable
+from jobledger.ports.monitor import Heard, Monitor
+from jobledger_adapters.celery.engine_app import TIMEOUT_SECONDS, Broker
+
+T = TypeVar("T")
+
+# Past either, RabbitMQ drops the oldest events, so a monitor that is gone cannot fill the broker.
+_BACKLOG = {"x-max-length": 1_000_000, "x-max-length-bytes": 256 * limits.MIB}
+# The next batch is on its way while one is being stored.
+_PREFETCH = 2 * limits.BATCH_ITEMS
+_CONTROL = Exchange("celery.pidbox", "fanout", durable=False, delivery_mode="transient")
+_ENABLE_SECONDS = 2
+_DEAF_SECONDS = 10
+_IDLE_SECONDS = 0.25
+_LULL_SECONDS = 0.002
+
+
+def open_monitor(url: str, prefix: str) -> Monitor:
+    try:
+        return CeleryMonitor(Broker(url, prefix), f"jobledger.{prefix}.celery-events")
+    except ConfigError as error:
+        raise ConfigError(str(error).replace("broker_url", "celery_events")) from None
+
+
+class CeleryMonitor:
+    def __init__(self, broker: Broker, queue: str) -> None:
+        self._broker = broker
+        self._queue = queue
+        self._app = broker.app()
+        # Celery's calls block, and a connection belongs to one thread.
+        self._thread = ThreadPoolExecutor(1, "jobledger-monitor")
+        self._connection: Any = None
+        self._subscription: _Subscription | None = None
+
+    async def receive(self) -> Heard:
+        def receive(connection: Any) -> Heard:
+            if self._subscription is None:
+                self._subscription = _Subscription(connection, self._queue)
+            return self._subscription.receive()
+
+        return await self._call(receive)
+
+    async def acknowledge(self) -> None:
+        if (subscription := self._subscription) is not None and subscription.owed is not None:
+            await self._call(lambda _: subscription.acknowledge())
+
+    async def revoke(self, task_id: str) -> None:
+        def revoke(connection: Any) -> None:
+            channel = connection.channel()
+            _command(channel, "revoke", task_id=task_id, terminate=True, signal="SIGTERM")
+            # RabbitMQ answers this only after it has taken the message.
+            channel.close()
+
+        await self._call(revoke)
+
+    async def close(self) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._release)
+        self._thread.shutdown(wait=False)
+
+    async def _call(self, use: Callable[[Any], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._use, use)
+
+    def _use(self, use: Callable[[Any], T]) -> T:
+        try:
+            if self._connection is None:
+                waits = {"read_timeout": TIMEOUT_SECONDS, "write_timeout": TIMEOUT_SECONDS}
+                self._connection = self._app.connection_for_read(
+                    transport_options=waits, heartbeat=0
+                )
+                self._connection.ensure_connection(max_retries=0, reraise_as_library_errors=False)
+            return use(self._connection)
+        # Any error, since kombu also trips over what strangers publish, and then needs a new start.
+        except Exception as error:
+            self._drop()
+            cause = str(error) or type(error).__name__
+            raise BrokerUnavailable(f"the broker at {self._broker.place}: {cause}") from error
+
+    def _release(self) -> None:
+        with contextlib.suppress(Exception):
+            self._connection.release()
+        self._drop()
+
+    def _drop(self) -> None:
+        connection, self._connection, self._subscription = self._connection, None, None
+        with contextlib.suppress(Exception):
+            connection.collect(socket_timeout=TIMEOUT_SECONDS)
+
+
+class _Subscription:
+    def __init__(self, connection: Any, name: str) -> None:
+        self._connection = connection
+        self._channel = channel = connection.default_channel
+        self._durable = durable = connection.transport.driver_type == "amqp"
+        self._events: list[object] = []
+        self._bytes = 0
+        self._enable_at = 0.0
+        self._silent_seconds = 0.0
+        # The tag of the last message that is not acknowledged.
+        self.owed: int | None = None
+        queue = Queue(name, get_exchange(connection), "#", queue_arguments=_BACKLOG)
+        # Our own commands come back here, which tells a quiet app from a dead connection. Redis
+        # keeps the name of every queue that was ever bound, so there the name is always the same.
+        echo_name = f"{name}.{secrets.token_hex(8) if durable else 'echo'}"
+        echo = Queue(echo_name, _CONTROL, durable=False, exclusive=durable, auto_delete=True)
+        if durable:
+            channel.basic_qos(0, _PREFETCH, False)
+        Consumer(channel, [queue], no_ack=not durable, on_message=self._take).consume()
+        Consumer(channel, [echo], no_ack=True, on_message=lambda _: None).consume()
+
+    def receive(self) -> Heard:
+        if time.monotonic() >= self._enable_at:
+            # Again and again, since a worker that starts later has its task events off.
+            _command(self._channel, "enable_events")
+            self._enable_at = time.monotonic() + _ENABLE_SECONDS
+        if not self._drain(_IDLE_SECONDS):
+            self._silent_seconds += _IDLE_SECONDS
+            if self._silent_seconds >= _DEAF_SECONDS:
+                raise TimeoutError(f"nothing came back for {_DEAF_SECONDS} s")
+            return Heard([], False)
+        self._silent_seconds, more = 0, True
+        while more and len(self._events) < limits.BATCH_ITEMS and self._bytes < limits.BODY_BYTES:
+            more = self._drain(_LULL_SECONDS)
+        events, self._events, self._bytes = self._events, [], 0
+        return Heard(events, not more)
+
+    def acknowledge(self) -> None:
+        self._channel.basic_ack(self.owed, multiple=True)
+        self.owed = None
+
+    def _drain(self, seconds: float) -> bool:
+        try:
+            self._connection.drain_events(timeout=seconds)
+        except TimeoutError:
+            return False
+        return True
+
+    def _take(self, message: Any) -> None:
+        """The body is parsed here and never by kombu, which would unpickle if a message said so."""
+        if self._durable:
+            self.owed = message.delivery_tag
+        body, parsed = message.body or b"", None
+        if message.content_type == "application/json" and len(body) <= limits.BODY_BYTES:
+            with contextlib.suppress(ValueError, RecursionError):
+                parsed = json.loads(body)
+        self._bytes += len(body)
+        self._events += parsed if isinstance(parsed, list) else [parsed]
+
+
+def _command(channel: Any, method: str, **arguments: object) -> None:
+    """What `app.control.broadcast` sends. That retries for ever while the broker is down."""
+    Producer(channel, _CONTROL).publish(
+        {"method": method, "arguments": arguments, "destination": None},
+        serializer="json",
+        headers={"clock": 1, "expires": 0},
+    )

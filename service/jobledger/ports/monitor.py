@@ -1,0 +1,31 @@
+"""Another system's broker, through which its events are heard and its tasks revoked."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+
+class Heard(NamedTuple):
+    # Each is parsed JSON, or None for a message that is not JSON.
+    events: list[object]
+    # The broker was heard from just now, and held nothing more.
+    caught_up: bool
+
+
+class Monitor(Protocol):
+    """Calls do not overlap. They connect if need be, and raise `BrokerUnavailable`."""
+
+    async def receive(self) -> Heard:
+        """The next batch, or an empty one within a second. Nothing is read between calls."""
+
+    async def acknowledge(self) -> None:
+        """Lets the broker forget all that was received."""
+
+    async def revoke(self, task_id: str) -> None:
+        """Tells every worker to drop the task, and to end it if it runs."""
+
+    async def close(self) -> None: ...
+
+
+# The entry point in the group `jobledger.monitors`. It takes the broker's URL and `store_prefix`,
+# raises ConfigError for a bad URL, and does not connect yet.
+OpenMonitor = Callable[[str, str], Monitor]
