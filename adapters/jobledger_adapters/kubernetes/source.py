@@ -34,7 +34,7 @@ class KubernetesSource:
             return []
         # lightkube sends a key that has no value as it is, so any selector passes unchanged.
         pods = self._client.list(Pod, namespace=namespace, labels={selector: None}, chunk_size=PAGE)
-        found = []
+        found: list[Container] = []
         try:
             async for pod in pods:
                 found += executions(pod)
