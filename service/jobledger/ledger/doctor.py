@@ -109,8 +109,8 @@ async def _overdue(ledger: Ledger, usages: Mapping[str, Usage]) -> AsyncIterator
     """Judges by what the store holds, since the timer may be another process's or a cron job."""
     missed = later(ledger.clock(), -2 * _prune_period_seconds(ledger))
     late = [
-        usage.kind
-        for usage in (usages["events"], usages["heartbeats"])
+        usage.kind.replace("_", " ")
+        for usage in (usages["automation_runs"], usages["events"], usages["heartbeats"])
         if usage.retention_days
         and usage.oldest
         and days_later(from_datetime(usage.oldest), usage.retention_days) < missed
