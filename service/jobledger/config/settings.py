@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 from pydantic_settings import (
     BaseSettings,
     InitSettingsSource,
@@ -20,7 +20,7 @@ from jobledger.config.files import at, read_text
 from jobledger.config.tokens import Token
 from jobledger.jobs import modules
 from jobledger.jobs.options import JobTable, Options, QueueName
-from jobledger.jobs.validation import refuse_unknown
+from jobledger.jobs.validation import field_errors, refuse_unknown, sentence
 from jobledger.model import limits
 from jobledger.model.errors import ConfigError
 from jobledger.model.ticks import Cron
@@ -150,11 +150,14 @@ def load_settings(**flags: Any) -> Settings:
     """Flags that were not given are None."""
     given = {name: value for name, value in flags.items() if value is not None}
     path = _file(given.get("config"))
-    with at(f"settings (flags, JOBLEDGER_*, {path})" if path else "settings"):
-        try:
-            return Settings(**given)
-        except SettingsError as error:
-            raise ConfigError(f"a JOBLEDGER_* variable is not valid JSON: {error}") from None
+    try:
+        return Settings(**given)
+    except SettingsError as error:
+        raise ConfigError(f"a JOBLEDGER_* variable is not valid JSON: {error}") from None
+    except ValidationError as error:
+        cause = sentence(field_errors(error.errors())).replace("job_options.", "jobs.")
+        place = f"{path}, a flag or a variable" if path else "a flag or a variable"
+        raise ConfigError(f"a bad setting in {place}: {cause}") from None
 
 
 def _file(given: Path | str | None) -> Path | None:

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, SecretStr
+from pydantic import AfterValidator, Field, SecretStr, TypeAdapter, ValidationError
 
 from jobledger.jobs.context import Canceled, SoftTimeLimit
 from jobledger.jobs.options import CommandParam, JobTable
@@ -42,11 +42,11 @@ def define(job: str, table: JobTable) -> tuple[Callable[..., Any], Parameters]:
     def execute(**params: Any) -> dict[str, int]:
         return _run([_fill(argument, params) for argument in template])
 
-    fields = {name: _field(spec, name in leading) for name, spec in table.params.items()}
+    fields = {name: _field(name, spec, name in leading) for name, spec in table.params.items()}
     return execute, Parameters(job, fields)
 
 
-def _field(spec: CommandParam, starts_argument: bool) -> tuple[Any, Any]:
+def _field(name: str, spec: CommandParam, starts_argument: bool) -> tuple[Any, Any]:
     def check(value: Any) -> Any:
         if "\0" in _text(value):
             raise ValueError("an argument cannot hold NUL")
@@ -57,13 +57,16 @@ def _field(spec: CommandParam, starts_argument: bool) -> tuple[Any, Any]:
     kind: Any = SecretStr if spec.secret else _TYPES[spec.type]
     if spec.enum:
         kind = Literal[spec.enum]
-    elif spec.type == "string":
-        kind = Annotated[kind, Field(pattern=spec.pattern), AfterValidator(check)]
     else:
-        kind = Annotated[kind, Field(ge=spec.minimum, le=spec.maximum)]
-    default: Any = ... if spec.default is None else spec.default
-    if spec.secret and spec.default is not None:
-        default = SecretStr(str(spec.default))
+        kind = Annotated[kind, Field(pattern=spec.pattern, ge=spec.minimum, le=spec.maximum)]
+    default: Any = ...
+    if spec.default is not None:
+        try:
+            default = TypeAdapter(kind).validate_python(spec.default)
+        except ValidationError as error:
+            raise ValueError(f"the default of {name}: {error.errors()[0]['msg']}") from None
+    if spec.type == "string" and not spec.enum:
+        kind = Annotated[kind, AfterValidator(check)]
     return Annotated[kind, Field(description=spec.description)], default
 
 
