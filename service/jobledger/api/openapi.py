@@ -57,10 +57,14 @@ def install(app: FastAPI) -> None:
 def _finish(document: dict[str, Any]) -> None:
     components = document["components"]
     components["securitySchemes"] = {"token": _BEARER}
-    for name, schema in components["schemas"].items():
-        # Generators would make a class of each titled field, and such titles collide.
+    for name, schema in list(components["schemas"].items()):
         for field in schema.get("properties", {}).values():
+            # Generators would make a class of each titled field, and such titles collide.
             field.pop("title", None)
+            # Pydantic spells out the items of a batch, which are validated one by one.
+            if item := field.get("items", {}).get("title"):
+                components["schemas"].setdefault(item, field["items"])
+                field["items"] = {"$ref": f"#/components/schemas/{item}"}
         if name in _EXAMPLES:
             schema["examples"] = [_EXAMPLES[name]]
     for methods in document["paths"].values():

@@ -37,12 +37,17 @@ class RunRequest(Input):
     )
 
     job: str
-    params: dict[str, Any] | None = None
+    params: dict[str, Any] = Field({})
     once: str | None = None
     """A key that may run only once, ever."""
     run_at: AwareDatetime | None = None
     """Do not start before this time."""
-    labels: dict[str, str] | None = None
+    labels: dict[str, str] = Field({})
+
+    @field_validator("params", "labels", mode="before")
+    @classmethod
+    def _null_is_empty(cls, value: object) -> object:
+        return {} if value is None else value
 
     @field_validator("run_at")
     @classmethod
@@ -53,7 +58,7 @@ class RunRequest(Input):
 
     def plain(self) -> submit.Request:
         run_at = from_datetime(self.run_at) if self.run_at else None
-        return submit.Request(self.job, self.params or {}, self.once, run_at, self.labels or {})
+        return submit.Request(self.job, self.params, self.once, run_at, self.labels)
 
 
 class BatchRequest(Input):

@@ -29,8 +29,8 @@ class RunError(View):
 
 @dataclass(slots=True)
 class Progress(View):
-    done: int | float
-    total: int | float | None
+    done: float
+    total: float | None
 
 
 @dataclass(slots=True)
