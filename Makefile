@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: run test test-fast check lock
+.PHONY: run test test-fast test-image check lock
 
 run: .venv/.run
 	$(BIN)/jobledger serve --jobs examples/jobs.py --manifest examples/manifest.json $(ARGS)
@@ -13,6 +13,9 @@ test: .venv/.dev
 
 test-fast: .venv/.dev
 	$(BIN)/pytest -n 3 --dist worksteal -m "not servers and not slow" $(ARGS)
+
+test-image: .venv/.dev
+	$(BIN)/pytest tests/deploy/check_image.py $(ARGS)
 
 check: .venv/.dev
 	$(BIN)/ruff check .

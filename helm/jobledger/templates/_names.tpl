@@ -1,0 +1,30 @@
+{{/* Short enough for a CronJob's name, which is cut at 52, with its suffix. */}}
+{{- define "jobledger.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-jobledger" .Release.Name) (contains "jobledger" .Release.Name) -}}
+{{- $name | trunc 45 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "jobledger.selector" -}}
+app.kubernetes.io/name: jobledger
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "jobledger.labels" -}}
+{{ include "jobledger.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* Empty on SQLite. */}}
+{{- define "jobledger.sharedStore" -}}
+{{- if or .Values.store.existingSecret .Values.store.url }}true{{ end -}}
+{{- end }}
+
+{{/* The Deployments, with commas between. */}}
+{{- define "jobledger.components" -}}
+api{{ if include "jobledger.sharedStore" . }},worker{{ end }}
+{{- end }}
+
+{{- define "jobledger.tokenSecret" -}}
+{{- .Values.tokens.existingSecret | default (printf "%s-tokens" (include "jobledger.name" .)) -}}
+{{- end }}
