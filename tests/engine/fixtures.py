@@ -1,11 +1,14 @@
 """Puts `launch` on the Celery engine, and looks into its broker."""
 
 import contextlib
+from functools import partial
 
 import pytest
 from celery import Celery
+from kombu import Queue
 
 from jobledger.model.indexes import start_lane
+from tests.processes import eventually
 
 BROKERS = [pytest.param(kind, marks=pytest.mark.servers) for kind in ("rabbitmq", "redis")]
 
@@ -40,9 +43,14 @@ class Broker:
         with self.channel() as channel:
             return channel.queue_purge(self.queue)
 
-    def send(self, *args, task="jobledger.attempt"):
+    def take(self, count):
+        with self.channel() as channel:
+            get = partial(Queue(self.queue)(channel).get, no_ack=True, accept=["json"])
+            return [eventually(get, "a message") for _ in range(count)]
+
+    def send(self, *args):
         with self.app.connection_for_write() as connection:
-            self.app.send_task(task, args, queue=self.queue, connection=connection)
+            self.app.send_task("jobledger.attempt", args, queue=self.queue, connection=connection)
 
 
 @pytest.fixture(params=BROKERS)

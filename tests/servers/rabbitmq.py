@@ -1,6 +1,7 @@
 """RabbitMQ, with an Erlang port mapper of its own."""
 
 import secrets
+import shutil
 
 from tests.servers.ports import is_listening
 from tests.servers.programs import program, search_path
@@ -67,6 +68,10 @@ class RabbitMQ(Server):
             "RABBITMQ_LOG_BASE": str(self.folder),
             "RABBITMQ_LOGS": "-",
         }
+
+    def lose_data(self):
+        """Makes a stopped server forget its queues, as one without a volume does."""
+        shutil.rmtree(self.folder / "data")
 
     def is_ready(self):
         # RabbitMQ opens its listener as the last step of its start.

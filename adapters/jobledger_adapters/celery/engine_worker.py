@@ -45,17 +45,26 @@ async def consuming(broker: Broker, name: str, intakes: Sequence[Intake]) -> Asy
 
     # A daemon, so that a broker which has gone silent cannot hold up the process's exit.
     thread = threading.Thread(target=work, name="jobledger-celery", daemon=True)
-    state.should_stop = None
-    thread.start()
+
+    async def start() -> None:
+        # Until a child is warm, every message would go back.
+        await intakes[0].room()
+        state.should_stop = None
+        thread.start()
+
+    starting = asyncio.create_task(start())
     try:
         yield
     finally:
+        starting.cancel()
         await asyncio.gather(*(feed.close() for feed in feeds))
         stopping.set()
-        state.should_stop = True
+        # Celery's own flag is all that ends its attempts to reconnect.
+        state.should_stop = True  # type: ignore[assignment]
         for feed in feeds:
             feed.on_celery_thread(lambda: None)
-        await asyncio.to_thread(thread.join, _STOP_SECONDS)
+        if thread.is_alive():
+            await asyncio.to_thread(thread.join, _STOP_SECONDS)
 
 
 def _worker(broker: Broker, name: str, feeds: Sequence["_Feed"]) -> Any:
@@ -109,7 +118,7 @@ class _Consumer(Consumer):
         log.info("consuming from the broker as %s", celery.hostname)
         super().on_ready()
 
-    def add_task_queue(self, queue: Any, *_: Any, **__: Any) -> None:
+    def add_task_queue(self, queue: Any, *_: Any, **__: Any) -> Any:
         # A broadcast for another app's workers. Obeying it would discard that app's tasks.
         log.warning("the remote command to consume from %r is ignored", queue)
 
