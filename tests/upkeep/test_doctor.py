@@ -28,10 +28,19 @@ async def test_growth_levels_off_under_a_window_and_goes_on_without_one(ledger):
     kinds = {it.usage.kind: it for it in (await check_up(ledger)).kinds}
     runs, events = kinds["runs"], kinds["events"]
     assert (runs.rows_per_day, runs.projected_rows) == (2, 180)
-    assert runs.bytes_per_day == runs.usage.bytes / 10
+    assert runs.bytes_per_day == pytest.approx(runs.usage.bytes / 10)
     assert runs.projected_bytes == runs.usage.bytes * 9
     assert (events.rows_per_day, events.projected_rows) == (3, 12 + 3 * 365)
     assert kinds["heartbeats"].rows_per_day is None
+
+
+@on_sqlite
+async def test_each_part_of_the_runs_grows_by_its_own_window(ledger, new_ledger):
+    await put(ledger, executed("own", 10, ttl=90), *(reported(f"r{n}", 5) for n in range(10)))
+    runs = (await check_up(ledger)).kinds[0]
+    assert (runs.levels_off, runs.projected_rows) == (False, 9 + 10 + 2 * 365)
+    runs = (await check_up(await new_ledger(event_retention_days=7))).kinds[0]
+    assert (runs.levels_off, runs.projected_rows) == (True, 9 + 2 * 7)
 
 
 async def test_whatever_grows_without_bound_is_named_with_its_setting(new_ledger, monkeypatch):

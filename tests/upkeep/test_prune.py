@@ -113,6 +113,19 @@ async def test_over_http_a_pass_stops_at_its_budget_while_more_remains(
 
 
 @on_sqlite
+async def test_a_large_batch_cannot_overrun_the_budget(new_ledger, clock, monkeypatch):
+    ledger = await new_ledger()
+    await put(ledger, *(event(f"e{n}", 8) for n in range(1500)))
+
+    async def take_long(*_):
+        clock.advance(seconds=20)
+
+    after_each(monkeypatch, ledger, "prune_events", take_long)
+    answer = (await api_of(ledger).post("/v1/prune", json={"event_days": 7})).json()
+    assert (answer["complete"], answer["deleted"]["events"]) == (False, 1000)
+
+
+@on_sqlite
 async def test_what_a_pass_must_skip_cannot_use_up_its_budget(new_ledger, clock, monkeypatch):
     ledger = await new_ledger()
     await put(ledger, executed("behind", 9, ttl=90), *(reported(f"r{n}", 8) for n in range(2100)))

@@ -132,7 +132,7 @@ def _row(it: "Outlook") -> tuple[str | None, ...]:
     if it.projected_rows is not None:
         size = it.projected_bytes
         amount = f"{it.projected_rows:,} rows" if size is None else decimal(size)
-        outlook = f"levels at {amount}" if days else f"{amount} in a year"
+        outlook = f"levels at {amount}" if it.levels_off else f"{amount} in a year"
     return (
         # A part of the row above.
         usage.kind if usage.bytes is not None else f"  {usage.kind.removesuffix('_runs')}",

@@ -1,7 +1,7 @@
 """A check-up of a store: how it grows, where that leads, and what needs attention."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 
 from jobledger.ledger import stats, storage
@@ -12,7 +12,7 @@ from jobledger.ledger.views import View
 from jobledger.ledger.workers import list_workers
 from jobledger.model.indexes import EXPIRE, UNSTAMPED_WINDOW, Index, Span, Tally
 from jobledger.model.run import FINISHED
-from jobledger.model.times import DAY, SECOND, days_later, from_datetime, later
+from jobledger.model.times import DAY, MAX_TIME, SECOND, days_later, from_datetime, later
 
 # A shorter history says nothing about a day.
 _SHORTEST_HISTORY = 3600 * SECOND
@@ -25,11 +25,12 @@ _NEWEST = 20
 @dataclass(slots=True)
 class Outlook(View):
     usage: Usage
+    levels_off: bool
     rows_per_day: float | None
     """The average since the oldest. Null if that is less than an hour ago."""
     bytes_per_day: float | None
     projected_rows: int | None
-    """Where it levels off; without a window, where it stands in a year."""
+    """Where it levels off, or else where it stands in a year."""
     projected_bytes: int | None
 
 
@@ -60,19 +61,38 @@ async def check_up(ledger: Ledger) -> Checkup:
         _unserved_queues(ledger, tallies),
     ):
         warnings += [finding async for finding in check]
-    kinds = [_outlook(usage, ledger.clock()) for usage in measured.items]
+    parts = {"runs": (usages["reported_runs"], usages["automation_runs"])}
+    kinds = [_outlook(it, parts.get(it.kind, ()), ledger.clock()) for it in measured.items]
     return Checkup(not warnings, measured.bytes, kinds, warnings)
 
 
-def _outlook(usage: Usage, now: int) -> Outlook:
-    if usage.oldest is None or (age := now - from_datetime(usage.oldest)) < _SHORTEST_HISTORY:
-        return Outlook(usage, None, None, None, None)
-    days = age / DAY
-    factor = min(usage.retention_days or days + 365, 1_000_000) / days
-    rows, size = usage.rows, usage.bytes
-    if size is None:
-        return Outlook(usage, rows / days, None, round(rows * factor), None)
-    return Outlook(usage, rows / days, size / days, round(rows * factor), round(size * factor))
+def _outlook(usage: Usage, parts: Sequence[Usage], now: int) -> Outlook:
+    """`parts` of `usage` have windows of their own."""
+    rest = replace(usage, rows=usage.rows - sum(part.rows for part in parts))
+    shares = [share for share in (rest, *parts) if share.rows > 0] or [usage]
+    bounded = all(share.retention_days for share in shares)
+    if _days_of_history(usage, now) is None:
+        return Outlook(usage, bounded, None, None, None, None)
+    per_day = projected = 0.0
+    for share in shares:
+        days = _days_of_history(share, now)
+        rate = share.rows / days if days else 0
+        per_day += rate
+        if days and share.retention_days:
+            projected += rate * min(share.retention_days, MAX_TIME / DAY)
+        else:
+            projected += share.rows + rate * 365
+    if usage.bytes is None:
+        return Outlook(usage, bounded, per_day, None, round(projected), None)
+    each = usage.bytes / usage.rows
+    return Outlook(
+        usage, bounded, per_day, per_day * each, round(projected), round(projected * each)
+    )
+
+
+def _days_of_history(usage: Usage, now: int) -> float | None:
+    age = now - from_datetime(usage.oldest) if usage.oldest else 0
+    return age / DAY if age >= _SHORTEST_HISTORY else None
 
 
 def _unbounded_kinds(usages: Mapping[str, Usage]) -> Iterator[Finding]:

@@ -110,6 +110,9 @@ class _Pass:
         self._progress = progress
         self._now = ledger.clock()
         self._batch = ledger.settings.retention_batch_size
+        if deadline < MAX_TIME:
+            # The time is checked only between batches, and a large one can take Azure a minute.
+            self._batch = min(self._batch, limits.BATCH_ITEMS)
         # The index of each run window that is on, and the time up to which its entries go.
         self._cutoffs: dict[Index, int] = {}
 
