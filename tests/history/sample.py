@@ -1,8 +1,11 @@
 """A small deployment with every kind of record, and all that the API says about it."""
 
 from pathlib import Path
+from unittest.mock import AsyncMock
+from urllib.parse import urlencode
 
 from jobledger.ledger import logs
+from jobledger.ledger.dispatch import Dispatcher
 from jobledger.ledger.history.places import Address
 from jobledger.ledger.schedule import Scheduler
 from jobledger.ledger.workers import update_worker
@@ -79,6 +82,9 @@ async def fill(ledger, clock):
     await scheduler.run_pass()
     clock.advance(3600)
     await scheduler.run_pass()
+    # Only for the record of what was sent.
+    broker = AsyncMock(depth=AsyncMock(return_value=0))
+    await Dispatcher(ledger, broker, ["default"]).run_pass()
 
     await post(api, "/v1/events", events=events(at))
     await post(api, "/v1/runs/ongoing/logs", lines=[{"message": "reported"}])
@@ -98,7 +104,7 @@ async def answers(ledger):
 
     found = {path: await all_pages(api, f"/v1/{path}") for path in ("runs", "events", "guards")}
     for query in ({"order": "finished"}, {"state": "queued"}, {"job": "etl"}):
-        found[str(query)] = [run["id"] for run in await all_pages(api, "/v1/runs", **query)]
+        found[urlencode(query)] = [run["id"] for run in await all_pages(api, "/v1/runs", **query)]
     for path in ("manifest", "workers", "schedules"):
         found[path] = await get(f"/v1/{path}")
     for run in found["runs"]:

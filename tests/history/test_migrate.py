@@ -1,6 +1,9 @@
 """Moving a deployment between stores."""
 
+import tracemalloc
+
 import pytest
+from msgspec import Raw
 from msgspec.structs import replace
 
 from jobledger.ledger.history import stream
@@ -8,6 +11,7 @@ from jobledger.ledger.history.migrate import migrate
 from jobledger.ledger.history.places import opened
 from jobledger.ledger.schedule import Scheduler
 from jobledger.model import lifecycle
+from jobledger.model.changes import RECORD_KINDS, Record
 from jobledger.model.errors import ConfigError, Conflict
 from jobledger.model.run import Policy
 from jobledger.model.times import DAY, SECOND
@@ -45,13 +49,14 @@ async def test_ring_through_every_store_and_a_backup_changes_no_answer(
     first = await new_ledger(**sample.SETTINGS)
     await sample.fill(first, clock)
     expected, held = await sample.answers(first), await everything(first.store, clock)
+    assert {it.kind for it in held if isinstance(it, Record)} == set(RECORD_KINDS)
 
     source = place(address)
     for kind in ("redis", "postgres", "azure", "file", "sqlite"):
         stop = None if kind == "file" else new_address(kind)
         target = place(stop) if stop else tmp_path / "ring.jsonl"
         done = await migrate(source, target, clock)
-        assert (done.before.differences, done.after.differences) == (len(held), 0)
+        assert (done.after.counts.total(), done.after.differences) == (len(held), 0)
         if stop:
             ledger = await new_ledger(store=stop.url, store_prefix=stop.prefix, **sample.SETTINGS)
             assert await sample.answers(ledger) == expected, kind
@@ -125,6 +130,28 @@ async def test_run_that_expires_at_any_moment_is_no_difference(address, store, o
 
 
 @on_sqlite
+@pytest.mark.slow
+async def test_memory_does_not_hold_the_history(address, store, other, tmp_path):
+    text = Raw(b'"%s"' % (b"x" * 5000))
+    for batch in range(6):
+        ids = [f"{batch}-{n}" for n in range(1000)]
+        await put(store, *(finished(id, params=text) for id in ids[:500]))
+        await store.append_events([samples.event(id, data=text) for id in ids])
+    history_bytes = 9000 * len(text)
+
+    tracemalloc.start()
+    try:
+        await migrate(place(address), tmp_path / "backup.jsonl", now)
+        done = await migrate(tmp_path / "backup.jsonl", other[0], now)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert (done.after.counts.total(), done.after.differences) == (9000, 0)
+    assert peak < history_bytes / 3
+
+
+@on_sqlite
 async def test_copy_that_stopped_within_a_log_is_continued(address, store, other):
     target, partial = other
     await put(store, finished("a"), finished("b"), finished("c"))
@@ -150,8 +177,10 @@ async def test_what_the_target_holds_is_reported_and_never_replaced(address, sto
     await used.append_logs([append("log", "z", skipped=5)], NOW)
     held = await everything(used)
 
+    foreseen = (await migrate(place(address), target, now, dry_run=True)).before
     done = await migrate(place(address), target, now)
 
+    assert "run changed is not the same on both sides" in foreseen.first_differences
     assert await everything(used) == held
     assert {
         'the guard "key" is not the same on both sides',

@@ -80,8 +80,8 @@ def _report_migration(done: "Migration", as_json: bool) -> None:
         name: {kind: before[kind, verdict] for kind in get_args(Kind)}
         for name, verdict in columns.items()
     }
-    differences = after.differences if after else done.before.conflicts
-    examples = after.first_differences if after else []
+    last = after or done.before
+    differences, examples = last.differences, last.first_differences
     if as_json:
         print_json(
             {"dry_run": not after, **counts, "differences": differences, "examples": examples}

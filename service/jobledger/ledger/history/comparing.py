@@ -39,25 +39,22 @@ class _Placed(NamedTuple):
 
 @dataclass
 class Comparison:
+    # Before a copy, what the target lacks is no difference.
+    copied: bool
     counts: Counter[tuple[Kind, Verdict]] = field(default_factory=Counter)
     first_differences: list[str] = field(default_factory=list)
 
     def add(self, pair: Pair) -> None:
         self.counts[_kind(pair.item), pair.verdict] += 1
-        if pair.verdict in _DIFFERENCES and len(self.first_differences) < _NAMED_DIFFERENCES:
+        if self._differs(pair.verdict) and len(self.first_differences) < _NAMED_DIFFERENCES:
             self.first_differences.append(f"{_name(pair.item)} {_DIFFERENCES[pair.verdict]}")
 
     @property
     def differences(self) -> int:
-        return self._count(*_DIFFERENCES)
+        return sum(count for (_, verdict), count in self.counts.items() if self._differs(verdict))
 
-    @property
-    def conflicts(self) -> int:
-        """The differences that no copy removes."""
-        return self._count("changed", "extra")
-
-    def _count(self, *verdicts: Verdict) -> int:
-        return sum(count for (_, verdict), count in self.counts.items() if verdict in verdicts)
+    def _differs(self, verdict: Verdict) -> bool:
+        return verdict in _DIFFERENCES and (self.copied or verdict != "missing")
 
 
 async def pairs(source: Items, target: Items, clock: Clock) -> AsyncIterator[Pair]:

@@ -77,8 +77,8 @@ async def migrate(
                 progress(name, seen := seen + 1)
                 yield pair
 
-        async def compare() -> Comparison:
-            comparison = Comparison()
+        async def compare(*, copied: bool = True) -> Comparison:
+            comparison = Comparison(copied)
             async for _ in walk("comparing", comparison):
                 pass
             return comparison
@@ -92,8 +92,8 @@ async def migrate(
                 )
             return Migration(before, None if dry_run else before)
         if dry_run:
-            return Migration(await compare(), None)
-        before = Comparison()
+            return Migration(await compare(copied=False), None)
+        before = Comparison(copied=False)
         if isinstance(target, Path):
             pairs = walk("copying", before)
             await backup.write(target, (it.item async for it in pairs if it.verdict == "missing"))
