@@ -54,7 +54,10 @@ function open() {
     visit.title = section.title;
     page(visit);
   } else {
-    show(visit.root, empty("There is no such page", h("a", { href: href("runs") }, "Go to the runs")));
+    show(
+      visit.root,
+      empty("There is no such page", h("a", { href: href("runs") }, "Go to the runs")),
+    );
   }
 }
 

@@ -17,14 +17,16 @@ export function jobForm(job) {
     read: readJson,
   });
   const options = optionFields();
-  const editor = h("div", { class: "stack" });
+  const editor = h("div", { class: "fields" });
   const outcome = h("div", {});
   const button = h("button", { class: "primary" }, "Run");
   const toggle = h("button", { class: "quiet", type: "button" });
   let asJson = false;
 
   function draw() {
-    const fields = params.length ? params.map(({ node }) => node) : muted("It names no parameters.");
+    const fields = params.length
+      ? params.map(({ node }) => node)
+      : muted("It names no parameters.");
     show(editor, asJson ? whole.node : fields);
     show(toggle, asJson ? "Back to the fields" : "Edit as JSON");
   }
@@ -66,7 +68,11 @@ export function jobForm(job) {
       "details",
       {},
       h("summary", {}, "Start time, labels and run-once key"),
-      h("div", { class: "stack" }, options.map(({ node }) => node)),
+      h(
+        "div",
+        { class: "fields" },
+        options.map(({ node }) => node),
+      ),
     ),
     outcome,
     h("div", { class: "actions" }, button, toggle),
@@ -101,5 +107,10 @@ function readLabels(text) {
     if (!match) throw new Unreadable(`"${line.trim()}" is not name=value`);
     return match.slice(1);
   };
-  return Object.fromEntries(text.split("\n").filter((line) => line.trim()).map(pair));
+  return Object.fromEntries(
+    text
+      .split("\n")
+      .filter((line) => line.trim())
+      .map(pair),
+  );
 }

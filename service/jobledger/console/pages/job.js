@@ -26,7 +26,11 @@ export function jobPage(visit) {
     );
     visit.repeat(async () => {
       const { items } = await visit.collect("v1/runs", { job: job.name, limit: ROWS });
-      const all = h("a", { class: "button", href: href("runs", null, { job: job.name }) }, "All its runs");
+      const all = h(
+        "a",
+        { class: "button", href: href("runs", null, { job: job.name }) },
+        "All its runs",
+      );
       const rows = [runTable(items), h("footer", { class: "actions" }, all)];
       show(latest, card("Latest runs", items.length ? rows : empty("No run of it is on record")));
       return SECONDS;

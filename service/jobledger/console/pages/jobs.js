@@ -15,7 +15,9 @@ export function jobsPage(visit) {
 
   function draw() {
     const sought = filter.value.trim().toLowerCase();
-    const found = jobs.filter((it) => `${it.name} ${it.description}`.toLowerCase().includes(sought));
+    const found = jobs.filter((it) =>
+      `${it.name} ${it.description}`.toLowerCase().includes(sought),
+    );
     const runs = (state) => (job) => {
       const number = counts.get(job.name)?.[state];
       const address = href("runs", null, { job: job.name, state });
@@ -28,7 +30,11 @@ export function jobsPage(visit) {
       ["Succeeded", runs("succeeded"), "roomy fit right"],
       ["Failed", runs("failed"), "fit right"],
     ];
-    if (found.length) show(list, table(columns, found, (job) => job.name));
+    if (found.length)
+      show(
+        list,
+        table(columns, found, (job) => job.name),
+      );
     else if (jobs.length) show(list, empty("No job matches this filter"));
     else show(list, empty("No jobs", ["Name a module of jobs with ", code("--jobs"), "."]));
   }

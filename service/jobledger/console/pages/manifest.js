@@ -18,7 +18,11 @@ export function manifestPage(visit) {
   ];
   visit.repeat(async () => {
     const { items } = await visit.get("v1/manifest");
-    const advice = ["List one-off runs in a JSON file, and name it with ", ui.code("--manifest"), "."];
+    const advice = [
+      "List one-off runs in a JSON file, and name it with ",
+      ui.code("--manifest"),
+      ".",
+    ];
     show(
       visit.root,
       ui.heading("Manifest", "Reviewed one-off runs. Each can happen once."),
@@ -44,7 +48,9 @@ function status({ guard, run, can_run }) {
   const line = (...text) => h("div", { class: "muted" }, text);
   const release = can_run && guard.releases.at(-1);
   return [
-    run ? ui.runBadge(run) : ui.badge(guard.outcome ?? "unused", guard.outcome ?? "outcome unknown"),
+    run
+      ? ui.runBadge(run)
+      : ui.badge(guard.outcome ?? "unused", guard.outcome ?? "outcome unknown"),
     line(`Run by ${guard.created_by ?? "anonymous"} on `, ui.when(guard.created_at)),
     !run && line("Its history is gone."),
     release && line(`Released by ${release.by}: ${release.reason}`),
@@ -56,8 +62,12 @@ function actions(visit, entry) {
   const button = (text, kind, onclick) =>
     h("button", { key: text, class: kind, "data-stop": can_run, onclick }, text);
   return [
-    !can_run && guard.outcome && may("admin") && button("Release", "quiet", () => release(visit, entry)),
-    run && h("a", { class: "button", href: href("runs", run.id), "data-stop": !can_run }, "View logs"),
+    !can_run &&
+      guard.outcome &&
+      may("admin") &&
+      button("Release", "quiet", () => release(visit, entry)),
+    run &&
+      h("a", { class: "button", href: href("runs", run.id), "data-stop": !can_run }, "View logs"),
     can_run && may("run") && button("Run", "primary", () => runOnce(entry)),
   ];
 }

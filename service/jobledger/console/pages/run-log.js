@@ -16,7 +16,11 @@ export function followLog(visit) {
   const lines = h("div", { class: "lines", role: "log", "aria-live": "off", tabindex: 0 });
   const status = h("span", { class: "muted" });
   const notice = h("p", { class: "notice" });
-  const filter = input({ type: "search", placeholder: "Filter lines", "aria-label": "Filter lines" });
+  const filter = input({
+    type: "search",
+    placeholder: "Filter lines",
+    "aria-label": "Filter lines",
+  });
   // Only what the store still holds, so the view is bounded as the log is.
   let held = [];
   let page = { next_after: 0, dropped: 0, finished: false };
@@ -28,11 +32,14 @@ export function followLog(visit) {
     const total = plural(held.length, "line");
     show(status, sought ? `${matches} of ${total}` : total);
     status.className = page.finished ? "muted" : "muted pulse";
-    lines.dataset.empty = page.finished ? "This run logged nothing." : "Waiting for the first line…";
+    lines.dataset.empty = page.finished
+      ? "This run logged nothing."
+      : "Waiting for the first line…";
     const unseen = held.length ? held[0].seq - 1 - page.dropped : 0;
     show(
       notice,
-      page.dropped > 0 && `${plural(page.dropped, "earlier line")} dropped: the log keeps only its newest. `,
+      page.dropped > 0 &&
+        `${plural(page.dropped, "earlier line")} dropped: the log keeps only its newest. `,
       unseen > 0 && `${plural(unseen, "more line")} can be read with "jobledger logs".`,
     );
   }

@@ -77,7 +77,10 @@ function containers({ runtime, finished_at }) {
   const start = spans[0].from;
   const length = Math.max(...spans.map(({ to }) => to)) - start || 1;
   const row = ({ name, from, to, seconds }) => {
-    const style = { left: ui.percent((from - start) / length), width: ui.percent((to - from) / length) };
+    const style = {
+      left: ui.percent((from - start) / length),
+      width: ui.percent((to - from) / length),
+    };
     return h(
       "li",
       { title: `${moment(from)} to ${moment(to)}` },

@@ -53,7 +53,9 @@ export class Outcomes {
     const iso = (time) => new Date(time).toISOString();
     const zoom = (from, to) =>
       this.#filters.href({ last: null, since: iso(from), until: iso(to - 1).replace("Z", "999Z") });
-    const caption = this.#whole ? "Runs by time created" : `The newest ${count(points.length)} runs`;
+    const caption = this.#whole
+      ? "Runs by time created"
+      : `The newest ${count(points.length)} runs`;
     show(this.node, chart(points, { from: Math.min(start, oldest), to, caption, zoom }));
   }
 }

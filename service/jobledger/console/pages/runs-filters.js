@@ -51,7 +51,8 @@ export class Filters {
     const { state, job, origin, label, since, until } = this.query();
     // The store counts by job and state, and by nothing else.
     const countable = stats && !(origin || label.length || since || until);
-    const counts = countable && (job ? new Map(Object.entries(stats.jobs)).get(job) ?? {} : stats.states);
+    const counts =
+      countable && (job ? (new Map(Object.entries(stats.jobs)).get(job) ?? {}) : stats.states);
     const tile = (name, title, states) => {
       const number = counts && states.reduce((sum, it) => sum + (counts[it] ?? 0), 0);
       return h(
@@ -66,7 +67,10 @@ export class Filters {
       tile(null, h("span", { class: "badge" }, "all"), STATES),
       STATES.map((it) => tile(it, badge(it), [it])),
     );
-    show(this.#jobs, Object.keys(stats?.jobs ?? {}).map((value) => h("option", { value })));
+    show(
+      this.#jobs,
+      Object.keys(stats?.jobs ?? {}).map((value) => h("option", { value })),
+    );
   }
 
   restoreFocus() {
@@ -94,12 +98,21 @@ export class Filters {
     const chip = (text) =>
       h(
         "a",
-        { class: "chip", title: "Remove this filter", href: this.href({ label: label.filter((it) => it !== text) }) },
+        {
+          class: "chip",
+          title: "Remove this filter",
+          href: this.href({ label: label.filter((it) => it !== text) }),
+        },
         text,
       );
     return h(
       "form",
-      { class: "filters", key: "filters", role: "search", onsubmit: (event) => event.preventDefault() },
+      {
+        class: "filters",
+        key: "filters",
+        role: "search",
+        onsubmit: (event) => event.preventDefault(),
+      },
       input({
         type: "search",
         placeholder: "Job",

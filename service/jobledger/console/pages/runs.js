@@ -31,7 +31,11 @@ export function runsPage(visit) {
       heading(
         "Runs",
         null,
-        h("button", { class: paused ? "pulse off" : "pulse", title, onclick }, paused ? "Paused" : "Live"),
+        h(
+          "button",
+          { class: paused ? "pulse off" : "pulse", title, onclick },
+          paused ? "Paused" : "Live",
+        ),
         may("run") && h("a", { class: "button primary", href: href("jobs") }, "Run a job"),
       ),
       filters.tiles,
@@ -75,7 +79,12 @@ function nothing(filters, cursor, page) {
   return empty(
     "No runs yet",
     "A run appears here as soon as it is submitted, scheduled or reported.",
-    may("run") && [h("a", { href: href("jobs") }, "Choose a job"), " or type ", code("jobledger run JOB"), "."],
+    may("run") && [
+      h("a", { href: href("jobs") }, "Choose a job"),
+      " or type ",
+      code("jobledger run JOB"),
+      ".",
+    ],
   );
 }
 

@@ -15,7 +15,11 @@ const SCHEDULES = [
   ["When", (it) => [ui.code(it.schedule), " ", ui.muted(it.timezone)]],
   ["Catch-up", (it) => it.catch_up, "wide fit"],
   ["Overlap", (it) => it.overlap, "wide fit"],
-  ["Last", (it) => (it.last_run_id ? ui.runLink(it.last_run_id, ui.ago(it.last_tick)) : ui.none()), "roomy fit right"],
+  [
+    "Last",
+    (it) => (it.last_run_id ? ui.runLink(it.last_run_id, ui.ago(it.last_tick)) : ui.none()),
+    "roomy fit right",
+  ],
   ["Next", (it) => ui.ago(it.next_tick), "fit right"],
 ];
 
@@ -23,12 +27,19 @@ const AUTOMATIONS = [
   ["Rule", (it) => ui.stop(href("runs", null, { job: it.job, origin: "automation" }), it.name)],
   ["On", (it) => [ui.code(it.on), below(ui.summary(it.match))]],
   ["Runs", (it) => (it.job.startsWith("webhook:") ? "a webhook" : ui.jobLink(it.job)), "roomy"],
-  ["Cooldown", (it) => (it.cooldown_seconds ? duration(it.cooldown_seconds) : ui.none()), "wide fit right"],
+  [
+    "Cooldown",
+    (it) => (it.cooldown_seconds ? duration(it.cooldown_seconds) : ui.none()),
+    "wide fit right",
+  ],
 ];
 
 export function schedulesPage(visit) {
   visit.repeat(async () => {
-    const [{ items }, rules] = await Promise.all([visit.get("v1/schedules"), visit.get("v1/automations")]);
+    const [{ items }, rules] = await Promise.all([
+      visit.get("v1/schedules"),
+      visit.get("v1/automations"),
+    ]);
     const advice = ["Write them in a YAML file, and name it with ", ui.code("--schedules"), "."];
     show(
       visit.root,
@@ -36,9 +47,15 @@ export function schedulesPage(visit) {
       h(
         "section",
         { class: "card", "aria-label": "Schedules" },
-        items.length ? ui.table(SCHEDULES, items, (it) => it.name) : ui.empty("No schedules", advice),
+        items.length
+          ? ui.table(SCHEDULES, items, (it) => it.name)
+          : ui.empty("No schedules", advice),
       ),
-      rules.items.length > 0 && ui.card("Automations", ui.table(AUTOMATIONS, rules.items, (it) => it.name)),
+      rules.items.length > 0 &&
+        ui.card(
+          "Automations",
+          ui.table(AUTOMATIONS, rules.items, (it) => it.name),
+        ),
     );
     return SECONDS;
   });

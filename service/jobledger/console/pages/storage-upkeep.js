@@ -62,8 +62,12 @@ export function pruneCard(visit) {
     h(
       "form",
       { class: "body", onsubmit },
-      muted("Deletes what has expired or left its window. You see what would go first."),
-      h("div", { class: "halves" }, fields.map(({ node }) => node)),
+      muted("Deletes what has expired or left its window. A preview comes first."),
+      h(
+        "div",
+        { class: "halves" },
+        fields.map(({ node }) => node),
+      ),
       h("div", { class: "actions" }, button),
       outcome,
     ),
@@ -89,7 +93,11 @@ export function backfillCard(visit) {
   }
 
   const button = (text, dryRun) =>
-    h("button", { onclick: ({ target }) => attempt(target, outcome, () => backfill(dryRun)) }, text);
+    h(
+      "button",
+      { onclick: ({ target }) => attempt(target, outcome, () => backfill(dryRun)) },
+      text,
+    );
   return card(
     "Backfill",
     h(

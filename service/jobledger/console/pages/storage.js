@@ -10,11 +10,16 @@ const SECONDS = 15;
 const NAMES = { records: "guards and other records" };
 
 export function storagePage(visit) {
-  const upkeep = h("div", { class: "halves", key: "upkeep" }, pruneCard(visit), backfillCard(visit));
+  const upkeep = h(
+    "div",
+    { class: "halves", key: "upkeep" },
+    pruneCard(visit),
+    backfillCard(visit),
+  );
   visit.repeat(async () => {
     const { storage } = await visit.get("v1/stats");
     const name = (it) =>
-      h("span", { class: it.bytes === null ? "part" : "name" }, ui.sentence(NAMES[it.kind] ?? words(it.kind)).slice(0, -1));
+      h("span", { class: it.bytes === null ? "part" : "name" }, NAMES[it.kind] ?? words(it.kind));
     const columns = [
       ["Kind", name],
       ["Rows", (it) => count(it.rows), "fit right"],
@@ -26,8 +31,16 @@ export function storagePage(visit) {
     ];
     show(
       visit.root,
-      ui.heading("Storage", [`${bytes(storage.bytes)} in all, measured `, ui.ago(storage.measured_at), "."]),
-      h("section", { class: "card", "aria-label": "Sizes" }, ui.table(columns, storage.items, (it) => it.kind)),
+      ui.heading("Storage", [
+        `${bytes(storage.bytes)} in all, measured `,
+        ui.ago(storage.measured_at),
+        ".",
+      ]),
+      h(
+        "section",
+        { class: "card", "aria-label": "Sizes" },
+        ui.table(columns, storage.items, (it) => it.kind),
+      ),
       may("admin") && upkeep,
     );
     return SECONDS;

@@ -8,7 +8,10 @@ const SECONDS = 3;
 
 const WORKERS = [
   ["Status", status, "fit"],
-  ["Worker", (it) => h("div", { class: "tags name" }, it.name, it.kind !== "jobledger" && ui.tag(it.kind))],
+  [
+    "Worker",
+    (it) => h("div", { class: "tags name" }, it.name, it.kind !== "jobledger" && ui.tag(it.kind)),
+  ],
   ["Queues", (it) => it.queues.join(", ") || ui.none(), "wide"],
   ["Busy", load, "fit roomy"],
   ["Started", (it) => ui.ago(it.started_at), "wide fit right"],
@@ -19,12 +22,19 @@ const QUEUES = [
   ["Queue", (it) => h("span", { class: "name" }, it.name)],
   ["Waiting", (it) => count(it.waiting), "fit right"],
   ["Running", (it) => count(it.running), "fit right"],
-  ["Longest wait", (it) => (it.oldest_seconds ? duration(it.oldest_seconds) : ui.none()), "fit right"],
+  [
+    "Longest wait",
+    (it) => (it.oldest_seconds ? duration(it.oldest_seconds) : ui.none()),
+    "fit right",
+  ],
 ];
 
 export function workersPage(visit) {
   visit.repeat(async () => {
-    const [{ items }, { queues }] = await Promise.all([visit.get("v1/workers"), visit.get("v1/stats")]);
+    const [{ items }, { queues }] = await Promise.all([
+      visit.get("v1/workers"),
+      visit.get("v1/stats"),
+    ]);
     const online = items.filter((it) => it.status === "online").length;
     const advice = ["Runs wait until one starts: ", ui.code("jobledger worker --jobs MODULE")];
     show(
@@ -35,7 +45,11 @@ export function workersPage(visit) {
         { class: "card", "aria-label": "Workers" },
         items.length ? ui.table(WORKERS, items, (it) => it.name) : ui.empty("No workers", advice),
       ),
-      queues.length > 0 && ui.card("Queues", ui.table(QUEUES, queues, (it) => it.name)),
+      queues.length > 0 &&
+        ui.card(
+          "Queues",
+          ui.table(QUEUES, queues, (it) => it.name),
+        ),
     );
     return SECONDS;
   });
@@ -49,5 +63,10 @@ function status({ status, reason }) {
 function load({ status, running, concurrency }) {
   if (status !== "online" || running === null) return ui.none();
   if (!concurrency) return count(running);
-  return h("span", { class: "progress" }, ui.meter(running, concurrency), `${running} of ${concurrency}`);
+  return h(
+    "span",
+    { class: "progress" },
+    ui.meter(running, concurrency),
+    `${running} of ${concurrency}`,
+  );
 }

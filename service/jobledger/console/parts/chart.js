@@ -46,7 +46,9 @@ export function chart(points, { from, to, caption, zoom }) {
       "figcaption",
       {},
       h("span", {}, `${caption}, ${duration(step / 1000)} a bar`),
-      totals.map(([outcome, n]) => h("span", { class: `key ${outcome}` }, `${count(n)} ${outcome}`)),
+      totals.map(([outcome, n]) =>
+        h("span", { class: `key ${outcome}` }, `${count(n)} ${outcome}`),
+      ),
     ),
     h(
       "div",

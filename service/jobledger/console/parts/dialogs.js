@@ -53,7 +53,12 @@ export function toast(text) {
 }
 
 const refusal = ({ message, runId }) =>
-  h("p", { class: "refusal", role: "alert" }, sentence(message), runId && [" ", runLink(runId, "View that run")]);
+  h(
+    "p",
+    { class: "refusal", role: "alert" },
+    sentence(message),
+    runId && [" ", runLink(runId, "View that run")],
+  );
 
 function open(title, content, dismiss, button) {
   // The first button gets the focus, so a stray Enter confirms nothing.

@@ -32,11 +32,15 @@ export function field(name, control, { label = name, kind, hint, read } = {}) {
 export const input = (props = {}) =>
   h("input", { type: "text", autocomplete: "off", spellcheck: "false", ...props });
 
-export const textarea = (props = {}) => h("textarea", { rows: 3, spellcheck: "false", ...props });
+export const textarea = (props = {}) => h("textarea", { rows: 2, spellcheck: "false", ...props });
 
 /** `options` are [value, text]. */
 export const select = (options, chosen, props = {}) =>
-  h("select", props, options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
+  h(
+    "select",
+    props,
+    options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
+  );
 
 /** The values by name, or null after marking each field that cannot be read. */
 export function readAll(fields) {

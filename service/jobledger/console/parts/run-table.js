@@ -3,13 +3,24 @@
 import { href } from "../shell/address.js";
 import { h } from "./dom.js";
 import { count, relative } from "./format.js";
-import { ago, meter, muted, none, runBadge, shorten, stop, summary, table, took } from "./widgets.js";
+import {
+  ago,
+  meter,
+  muted,
+  none,
+  runBadge,
+  shorten,
+  stop,
+  summary,
+  table,
+  took,
+} from "./widgets.js";
 
 const COLUMNS = [
   ["State", runBadge, "fit"],
   ["Job", (run) => stop(href("runs", run.id), run.job || run.id), "job"],
   ["Details", details, "wide fill"],
-  ["From", (run) => [run.origin, run.created_by && muted(` · ${run.created_by}`)], "wide from"],
+  ["From", source, "wide from"],
   ["Created", (run) => ago(run.created_at), "fit right"],
   ["Took", (run) => took(run) ?? none(), "fit right roomy"],
 ];
@@ -19,6 +30,14 @@ export const runTable = (runs) => table(COLUMNS, runs, (run) => run.id);
 export function progress({ done, total }) {
   const text = total ? `${count(done)} of ${count(total)}` : `${count(done)} done`;
   return h("span", { class: "progress" }, total ? meter(done, total) : null, muted(text));
+}
+
+function source({ origin, created_by }) {
+  // A schedule or a rule signs as "schedule:NAME" or "automation:NAME".
+  const who = created_by?.startsWith(`${origin}:`)
+    ? created_by.slice(origin.length + 1)
+    : created_by;
+  return [origin, who && muted(` · ${who}`)];
 }
 
 function details(run) {

@@ -13,7 +13,8 @@ const SUMMARY_CHARACTERS = 200;
 const COLOURED_CHARACTERS = 20_000;
 const TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.eE+-]*|true|false|null)/;
 
-export const sentence = (text) => text.replace(/^./, (it) => it.toUpperCase()).replace(/[^.?)]$/, "$&.");
+export const sentence = (text) =>
+  text.replace(/^./, (it) => it.toUpperCase()).replace(/[^.?)]$/, "$&.");
 
 export const muted = (...content) => h("span", { class: "muted" }, content);
 
@@ -26,7 +27,12 @@ export const tag = (text, title) => h("span", { class: "tag", title }, text);
 export const loading = () => h("p", { class: "loading", key: "loading" }, "Loading…");
 
 export const empty = (title, ...lines) =>
-  h("div", { class: "empty" }, h("h2", {}, title), lines.map((it) => it && h("p", {}, it)));
+  h(
+    "div",
+    { class: "empty" },
+    h("h2", {}, title),
+    lines.map((it) => it && h("p", {}, it)),
+  );
 
 export const heading = (title, about, ...actions) =>
   h(
@@ -106,7 +112,9 @@ export const shorten = (text) =>
 export function summary(params) {
   if (params === null) return "";
   const pair = ([name, value]) => `${name}=${JSON.stringify(value)}`;
-  return shorten(isObject(params) ? Object.entries(params).map(pair).join(" ") : JSON.stringify(params));
+  return shorten(
+    isObject(params) ? Object.entries(params).map(pair).join(" ") : JSON.stringify(params),
+  );
 }
 
 /**

@@ -41,7 +41,9 @@ export async function call(method, path, { query = {}, body, signal, token, key 
   }
   if (response.status === 204) return null;
   if (!/^application\/(problem\+)?json/.test(response.headers.get("Content-Type"))) {
-    throw new Problem({ detail: `A proxy answered with status ${response.status}, not the service.` });
+    throw new Problem({
+      detail: `A proxy answered with status ${response.status}, not the service.`,
+    });
   }
   const answer = parseAnswer(text);
   if (response.ok) return answer;

@@ -43,4 +43,8 @@ export function showBar(sections, current) {
 }
 
 const tool = (shape, label, onclick) =>
-  h("button", { class: `quiet tool ${shape}`, title: label, "aria-label": label, onclick }, icon(shape));
+  h(
+    "button",
+    { class: `quiet tool ${shape}`, title: label, "aria-label": label, onclick },
+    icon(shape),
+  );

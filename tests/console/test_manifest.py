@@ -1,0 +1,59 @@
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.console.driving import TOKENS
+
+pytestmark = [pytest.mark.servers, pytest.mark.slow]
+
+
+@pytest.fixture
+def console(new_console, tmp_path):
+    manifest = tmp_path / "manifest.json"
+    manifest.write_text(json.dumps([{"id": "fix-1", "job": "chatter", "params": {"lines": 2}}]))
+    console = new_console(manifest=manifest, tokens=TOKENS)
+    console.open("manifest")
+    return console
+
+
+def test_an_entry_offers_run_then_its_logs_then_only_who_ran_it(console):
+    entry = console.row("fix-1")
+    console.sign_in("runner")
+    console.button("Run").click()
+    expect(console.dialog).to_contain_text('"lines": 2')
+    console.button("Not now").click()
+    assert console.runs() == []
+
+    console.button("Run").click()
+    console.confirm("Run once")
+    run_id = console.await_run("succeeded")
+    expect(console.button("Rerun")).to_have_count(0)
+    console.link("Manifest").click()
+    console.link("View logs").click()
+    expect(console.log).to_have_text(["line 1", "line 2"])
+
+    console.service.http.delete(f"/v1/runs/{run_id}").raise_for_status()
+    console.link("Manifest").click()
+    [guard] = console.service.get("/v1/guards")["items"]
+    expect(entry).to_contain_text("succeededRun by runner on")
+    expect(entry).to_contain_text("Its history is gone.")
+    expect(entry.locator("time")).to_have_attribute("datetime", guard["created_at"])
+    expect(entry.locator(".actions")).to_be_empty()
+
+
+def test_the_loser_of_a_race_is_told_and_an_admin_can_release_the_entry(console):
+    console.sign_in("admin")
+    console.button("Run").click()
+    console.service.http.post("/v1/manifest/fix-1/run?wait=60").raise_for_status()
+
+    console.confirm("Run once")
+    expect(console.dialog.get_by_role("alert")).to_contain_text("fix-1")
+    console.button("Not now").click()
+    console.button("Release").click()
+    console.field("Reason").fill("it ran too early")
+    console.confirm("Release")
+
+    expect(console.row("fix-1")).to_contain_text("Released by admin: it ran too early")
+    expect(console.button("Run")).to_be_visible()
+    assert len(console.runs()) == 1
