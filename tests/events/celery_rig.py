@@ -25,13 +25,13 @@ class Shop:
         self._folder = folder
         self._workers = []
 
-    def worker(self, *flags, **env):
+    def worker(self, **env):
         log = self._folder / f"celery-{len(self._workers)}.log"
-        command = [sys.executable, "-m", "celery", "-A", "examples.celery_app", "worker", *flags]
+        command = [sys.executable, "-m", "celery", "-A", "examples.celery_app", "worker"]
         command += ["-Q", self.queue, "-n", self.hostname, "-c", "1", "-l", "INFO"]
         with log.open("wb") as output:
             process = subprocess.Popen(
-                [*command, "--without-mingle", "--without-gossip", "--heartbeat-interval", "0.5"],
+                [*command, "--without-mingle", "--without-gossip"],
                 cwd=ROOT,
                 env=os.environ | {"BROKER_URL": self.url, **env},
                 stdout=output,
@@ -40,11 +40,15 @@ class Shop:
             )
         process.log = log
         self._workers.append(process)
-        self.await_log(process, " ready." if "-E" in flags else "enabled by remote")
+        self.await_log(process, "enabled by remote")
         return process
 
     def await_log(self, worker, text):
-        eventually(lambda: text in worker.log.read_text(), f"{text!r} in the worker's log")
+        def found():
+            assert worker.poll() is None, "the worker ended"
+            return text in worker.log.read_text()
+
+        eventually(found, f"{text!r} in the worker's log")
 
     def send(self, name, *args, **options):
         return self.app.send_task(f"shop.{name}", args, **options).id

@@ -36,3 +36,12 @@ async def read(api, path, **query):
 
 async def items(api, path, **query):
     return (await read(api, path, **query))["items"]
+
+
+async def pass_time(watch, clock, seconds, *, hearing=False):
+    """Moves the clock as a live service sees it move: with a pass every few seconds."""
+    for step in [0, *[10] * (seconds // 10), seconds % 10]:
+        clock.advance(step)
+        if hearing:
+            watch.broker.confirm()
+        await watch.run_pass()

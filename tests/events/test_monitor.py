@@ -34,6 +34,11 @@ def timeline(replica, run_id):
     return [it["type"] for it in replica.get(f"/v1/runs/{run_id}/timeline")["items"]]
 
 
+def heartbeats_of(replica, shop):
+    query = {"worker": shop.hostname, "type": "worker-heartbeat", "limit": 1000}
+    return replica.get("/v1/events", **query)["items"]
+
+
 def status_of(replica, shop):
     workers = replica.get("/v1/workers")["items"]
     return next(((w["status"], w["reason"]) for w in workers if w["name"] == shop.hostname), None)
@@ -69,12 +74,10 @@ def test_tasks_of_a_worker_in_another_time_zone_are_recorded_once_by_two_replica
         "NotRegistered"
     )
     reaches(replica, second.id, "succeeded", result="13", parent_id=second.parent.id)
-    assert timeline(replica, added) == [
-        "task-sent",
-        "task-received",
-        "task-started",
-        "task-succeeded",
-    ]
+    # A client sends its event after its message, so the worker may be first.
+    steps = timeline(replica, added)
+    steps.remove("task-sent")
+    assert steps == ["task-received", "task-started", "task-succeeded"]
     eventually(lambda: status_of(replica, shop) == ("online", None))
 
 
@@ -95,7 +98,7 @@ def test_cancel_revokes_a_running_and_a_waiting_task(launch, shop):
 
 
 def test_task_of_a_killed_worker_is_lost_whether_or_not_its_name_returns(launch, shop):
-    replica = monitor(launch, shop.url, lease_seconds=1)
+    replica = monitor(launch, shop.url, lease_seconds=600)
     worker = shop.worker()
     first = shop.send("export", 600)
     reaches(replica, first, "running")
@@ -105,6 +108,10 @@ def test_task_of_a_killed_worker_is_lost_whether_or_not_its_name_returns(launch,
 
     second = shop.send("export", 600)
     reaches(replica, second, "running")
+    replica.stop()
+    replica = monitor(launch, shop.url, lease_seconds=1)
+    heartbeats = len(heartbeats_of(replica, shop))
+    eventually(lambda: len(heartbeats_of(replica, shop)) > heartbeats + 1)
     shop.kill(worker)
     reaches(replica, second, "failed", reason="worker_lost")
     assert status_of(replica, shop) == ("offline", "lost")
@@ -124,7 +131,7 @@ def test_consumer_restarted_mid_stream_carries_on(launch, shop):
     if shop.url.startswith("amqp"):
         for run_id in before + meanwhile:
             reaches(replica, run_id, "succeeded")
-            assert len(timeline(replica, run_id)) == 4
+            eventually(lambda id=run_id: len(timeline(replica, id)) == 4)
     else:
         assert replica.http.get(f"/v1/runs/{meanwhile[0]}").status_code == 404
 

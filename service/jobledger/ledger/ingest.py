@@ -194,9 +194,11 @@ async def _hear_workers(
         event = reading.event
         if event.type in celery_workers.TYPES and event.source == celery_events.SOURCE:
             heard[event.worker or ""].append(reading)
-    hear = partial(
-        celery_workers.fold, lease_seconds=ledger.settings.lease_seconds, monitored=monitored
-    )
-    await asyncio.gather(
-        *(update_worker(ledger, name, partial(hear, readings=it)) for name, it in heard.items())
-    )
+    lease = ledger.settings.lease_seconds
+    decide = partial(celery_workers.fold, lease_seconds=lease, monitored=monitored)
+
+    async def hear(name: str) -> None:
+        for readings in celery_workers.stretches(heard[name]):
+            await update_worker(ledger, name, partial(decide, readings=readings))
+
+    await asyncio.gather(*map(hear, heard))

@@ -18,6 +18,7 @@ from jobledger.model.times import Clock, later
 from jobledger.model.workers import WorkerStatus
 
 _SHORTEST_GAP_SECONDS = 5
+_LONGEST_PAUSE_SECONDS = 5
 
 
 class Hearing:
@@ -47,7 +48,7 @@ class CeleryWatch:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._lease = ledger.settings.lease_seconds
-        self.interval = self._lease / 6
+        self.interval = min(self._lease / 6, _LONGEST_PAUSE_SECONDS)
         # Whoever consumes the broker's events keeps this up to date.
         self.broker = Hearing(ledger.clock, self._lease)
         self._http = Hearing(ledger.clock, self._lease)

@@ -23,7 +23,7 @@ def open_monitor(ledger: Ledger) -> Monitor | None:
 
 
 class Consumer:
-    """Takes no batch until the one before is stored, so a slow store leaves events in the broker."""
+    """Takes no batch until the last is stored, so a slow store leaves events in the broker."""
 
     def __init__(self, ledger: Ledger, monitor: Monitor, hearing: Hearing) -> None:
         self._ledger = ledger

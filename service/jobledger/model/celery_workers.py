@@ -1,6 +1,7 @@
 """What a Celery worker's events say about it, and about the tasks that it started."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Final
 
 from msgspec.structs import replace
@@ -17,13 +18,19 @@ _MISSED_HEARTBEATS: Final = 3
 _LONGEST_INTERVAL_SECONDS: Final = 3600
 
 
+def stretches(readings: Sequence[Reading]) -> list[list[Reading]]:
+    """One worker's events, oldest first, cut so that each departure gets a write of its own."""
+    ordered = sorted(readings, key=_sent_at)
+    return [list(it) for _, it in groupby(ordered, lambda it: it.event.type == "worker-offline")]
+
+
 def fold(
     worker: WorkerStatus | None, readings: Sequence[Reading], lease_seconds: float, monitored: bool
 ) -> WorkerStatus | None:
-    """The worker after these events of its own, or None if they are no news."""
+    """The worker after a stretch of its events, or None if they are no news."""
     after = worker
     if worker is None or worker.kind == "celery":
-        for reading in sorted(readings, key=_sent_at):
+        for reading in readings:
             if after is None or after.process is None or _sent_at(reading) > after.process.seen:
                 after = _hear(after, reading, lease_seconds, monitored)
             elif _is_fresh_start(reading) and _sent_at(reading) > after.process.restarted_at:
