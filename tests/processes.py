@@ -41,7 +41,7 @@ def as_environment(settings):
     }
 
 
-def cli(*arguments, env=None, cwd=None):
+def cli(*arguments, env=None, cwd=None, timeout=PATIENCE * 2):
     """Runs a command to its end."""
     return subprocess.run(
         [*COMMAND, *map(str, arguments)],
@@ -49,7 +49,7 @@ def cli(*arguments, env=None, cwd=None):
         cwd=cwd,
         capture_output=True,
         text=True,
-        timeout=PATIENCE * 2,
+        timeout=timeout,
         check=False,
     )
 
@@ -140,7 +140,6 @@ class Launcher:
     def close(self):
         for process in self.processes:
             process.kill()
-            print(process.log)
 
     def _start(self, kind, arguments, settings):
         env = os.environ | self.address.env | as_environment(self.settings | settings)
@@ -153,6 +152,8 @@ class Launcher:
 def launch(address, tmp_path):
     with contextlib.closing(Launcher(address, tmp_path)) as launcher:
         yield launcher
+    for process in launcher.processes:
+        print(process.log)
 
 
 class Gate:

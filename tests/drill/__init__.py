@@ -1,0 +1,1 @@
+"""Real processes take work while they and their store fail; a checker then audits the record."""

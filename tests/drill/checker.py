@@ -1,0 +1,97 @@
+"""Compares what callers were told, and what jobs really did, with what the store holds."""
+
+import asyncio
+from collections import Counter
+from importlib import import_module
+
+from tests.processes import cli
+
+# Less than a millisecond.
+_INSTANT_DAYS = "1e-9"
+
+
+def audit_runs(held, clients, deeds):
+    """Yields (the promise that is broken, the evidence). `held` are the store's runs by id."""
+    starts = [deed for deed in deeds if deed.what == "start"]
+    ended = {(deed.run_id, deed.attempt) for deed in deeds if deed.what == "end"}
+    submitted = {id: run for id, run in held.items() if run["origin"] == "api"}
+    for id in clients.accepted.keys() - submitted.keys():
+        yield "an accepted run is lost", id
+    for id in (submitted.keys() | {deed.run_id for deed in deeds}) - clients.accepted.keys():
+        yield "a run exists that nobody was told of", id
+    for key in _repeats(it["once"] for it in clients.accepted.values() if "once" in it):
+        yield "a guarded key was accepted twice", key
+    for key in _repeats(deed.key for deed in starts if deed.key != "-"):
+        yield "a guarded job was executed twice", key
+    for attempt in _repeats((deed.run_id, deed.attempt) for deed in starts):
+        yield "an attempt was executed twice", attempt
+    for id, run in held.items():
+        if run["finished_at"] is None:
+            yield "a run is left unfinished", run
+        if any(seen != run for seen in clients.seen_finished.get(id, ())):
+            yield "a finished run changed", (clients.seen_finished[id][0], run)
+    for id, run in submitted.items():
+        if run["job"] == "plain" and run["attempt"] > 1:
+            yield "a job that is not safe to repeat was repeated", run
+        if run["state"] == "succeeded":
+            if (id, run["attempt"]) not in ended or run["result"] != run["attempt"]:
+                yield "a success is not that of the run's last attempt", run
+        elif run["finished_at"] and (run["job"], run["reason"]) != ("plain", "worker_lost"):
+            yield "a run ended in a way that no fault explains", run
+
+
+def audit_events(held, clients):
+    sent = {id for _, ids in clients.reported.values() for id in ids}
+    stored = [event["id"] for event in clients.pages("/v1/events")]
+    for id in _repeats(stored):
+        yield "an event is stored twice", id
+    for id in sent - set(stored):
+        yield "an event is lost", id
+    if sum(clients.events_called_new) > len(sent):
+        yield "an event was counted twice", (sum(clients.events_called_new), len(sent))
+    alarms = Counter(run["parent_id"] for run in held.values() if run["origin"] == "automation")
+    for id, (state, _) in clients.reported.items():
+        if held.get(id, {}).get("state") != state:
+            yield "a reported run has the wrong outcome", id
+        if alarms[id] != (state == "failed"):
+            yield "a rule did not fire exactly once", (id, alarms[id])
+
+
+def audit_counts(held, clients):
+    counted = clients.call("GET", "/v1/stats").json()["states"]
+    if +Counter(counted) != Counter(run["state"] for run in held.values()):
+        yield "the counts differ from the runs", counted
+
+
+def audit_prune(world, clients):
+    """Prunes everything, stops every process, and looks into the raw store."""
+    keys = {it["once"] for it in clients.accepted.values() if "once" in it}
+    for process in world.workers:
+        process.stop()
+    pruned = cli(
+        *("prune", "--days", _INSTANT_DAYS, "--run-days", _INSTANT_DAYS),
+        env=world.address.env,
+        cwd=world.folder,
+        timeout=3600,
+    )
+    if pruned.returncode != 0:
+        yield "the prune failed", pruned.stderr
+    for key in keys - {guard["key"] for guard in clients.pages("/v1/guards")}:
+        yield "a guard is lost", key
+    for process in world.replicas:
+        process.stop()
+    for row in asyncio.run(import_module(f"tests.store.{world.kind}.raw").leftovers(world.address)):
+        yield "a row is left after a full prune", row
+
+
+def audit_logs(world):
+    for process in world.launcher.processes:
+        if "Traceback" in process.log:
+            yield (
+                "a process logged a traceback",
+                process.log[process.log.index("Traceback") :][:3000],
+            )
+
+
+def _repeats(items):
+    return [item for item, count in Counter(items).items() if count > 1]

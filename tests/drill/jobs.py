@@ -1,0 +1,37 @@
+"""The drill's jobs. Each notes what it really did in a file that no store has a part in."""
+
+import os
+import time
+from pathlib import Path
+
+from jobledger import Context, job
+
+DEEDS = "deeds"
+
+
+def _note(*words):
+    with Path(DEEDS).open("a") as deeds:
+        deeds.write(" ".join(map(str, words)) + "\n")
+
+
+def _work(ctx, key, seconds):
+    _note("start", ctx.run_id, ctx.attempt, key, os.getppid())
+    print("working")
+    time.sleep(seconds)
+    _note("end", ctx.run_id, ctx.attempt, key, os.getppid())
+    return ctx.attempt
+
+
+@job
+def plain(ctx: Context, key: str, seconds: float):
+    return _work(ctx, key, seconds)
+
+
+@job(retry_lost=True, max_retries=50, retry_max_delay=0.2)
+def repeatable(ctx: Context, key: str, seconds: float):
+    return _work(ctx, key, seconds)
+
+
+@job
+def alarm():
+    """What the rule on failed reported runs submits."""

@@ -1,0 +1,25 @@
+"""The `jobledger` command without one safeguard, to show that the checker can fail.
+
+python -m tests.drill.sabotage fencing|guard ARGUMENT...
+"""
+
+import sys
+
+from jobledger.cli.main import main
+from jobledger.ledger import logs
+from jobledger.model import effects
+from jobledger.worker.attempt import Attempt
+
+_appends = logs.appends
+
+
+async def _write_whoever_owns_the_run(self, decide, *, quiet=False):
+    self.run = await self._ledger.update(self.run, decide, quiet=quiet)
+
+
+if sys.argv.pop(1) == "fencing":
+    Attempt._write = _write_whoever_owns_the_run
+    logs.appends = lambda run, lines, skipped=0, owner=None: _appends(run, lines, skipped)
+else:
+    effects.guard_of = lambda run: None
+main()
