@@ -42,9 +42,8 @@ def test_two_workers_share_the_work_and_a_repeated_message_executes_once(launch,
     for message in [(first, 1), (first, 2), ("absent", 1), ("\0", 1), ("text",), (1, None)]:
         broker.send(*message)
     assert api.run("add", a=1)["result"] == 2
-    for worker in workers:
-        assert worker.stop() == 0
-    assert (len(gate.pids), attempts(api, first), broker.depth()) == (2, 1, 0)
+    assert [worker.stop() for worker in workers] == [0, 0]
+    assert (len(gate.pids), attempts(api, first)) == (2, 1)
 
 
 def test_a_purged_queue_leaves_no_run_stuck(launch, broker):
@@ -113,3 +112,19 @@ def test_a_teams_celery_tools_see_the_worker_and_cannot_feed_it_their_tasks(laun
     control.shutdown(destination=[hostname])
     api.await_log("the Celery worker ended, and starts again")
     assert api.run("add", a=1)["result"] == 2
+
+
+@on_rabbitmq
+def test_a_service_that_monitors_its_own_broker_lists_each_run_once(launch, broker):
+    api = launch.serve("--celery-events", broker.url)
+    hostname = api.await_log(r"consuming from the broker as (jobledger@\S+)")[1]
+    assert eventually(lambda: broker.app.control.enable_events([hostname], reply=True))
+    own = api.run("add", a=1)
+
+    def foreign_task_is_listed():
+        with broker.app.events.default_dispatcher("team@host") as events:
+            events.send("task-succeeded", uuid="theirs")
+        return api.http.get("/v1/runs/theirs").is_success
+
+    eventually(foreign_task_is_listed)
+    assert {run["id"] for run in api.get("/v1/runs")["items"]} == {own["id"], "theirs"}

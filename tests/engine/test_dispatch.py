@@ -24,10 +24,10 @@ PATIENCE = 10
 async def new_dispatcher(broker, new_ledger, address):
     async with contextlib.AsyncExitStack() as stack:
 
-        async def make(url=broker.url):
+        async def make(url=broker.url, ledger=None):
             engine = await open_engine(url, address.prefix)
             stack.push_async_callback(engine.close)
-            return Dispatcher(await new_ledger(), engine, ["default"])
+            return Dispatcher(ledger or await new_ledger(), engine, ["default"])
 
         yield make
 
@@ -89,9 +89,9 @@ async def test_a_long_backlog_waits_in_the_store_and_is_never_repeated(
 
 @on_sqlite
 async def test_a_lost_message_is_replaced_although_the_queue_never_empties(
-    api, clock, broker, new_dispatcher
+    api, ledger, clock, broker, new_dispatcher
 ):
-    dispatcher = await new_dispatcher()
+    dispatcher = await new_dispatcher(ledger=ledger)
     await submit_many(api, clock, 3)
     await dispatcher.run_pass()
     [lost] = broker.take(1)
@@ -104,6 +104,7 @@ async def test_a_lost_message_is_replaced_although_the_queue_never_empties(
     clock.advance(1)
     assert await dispatcher.run_pass() == 1
     assert broker.take(3)[-1].payload == lost.payload
+    assert ledger.metrics.registry.get_sample_value("jobledger_messages_lost_total") == 1
 
 
 @on_sqlite

@@ -33,13 +33,15 @@ class RabbitMQ(Server):
         self._distribution_port = self.reserve_port()
         super().set_up()
 
-    def prepare(self):
-        settings = [
+    def settings(self):
+        return [
             f"listeners.tcp.default = {self.host}:{self.port}",
             f"default_user = {self.user}",
             f"default_pass = {self.password}",
         ]
-        self.write("rabbitmq.conf", "\n".join(settings) + "\n")
+
+    def prepare(self):
+        self.write("rabbitmq.conf", "\n".join(self.settings()) + "\n")
         self.write("rabbitmq-env.conf", "")
         self.write("enabled_plugins", "[].\n")
 

@@ -1,5 +1,6 @@
 """Routes for probes and for Prometheus."""
 
+import asyncio
 import contextlib
 from dataclasses import dataclass
 from typing import Literal
@@ -16,6 +17,9 @@ from jobledger.model.indexes import LEASE, Index, Span
 from jobledger.service.running import Service
 
 group = routes("operations")
+
+# Well within a scraper's patience, so that a silent store costs only the queues' figures.
+_MEASURE_SECONDS = 4
 
 
 @dataclass(slots=True)
@@ -42,6 +46,7 @@ async def check_ready(call: Call) -> Response:
 @group.add("GET", "/metrics", "read", None, response_class=PlainTextResponse)
 async def get_metrics(call: Call) -> Response:
     """This process's metrics, and the depth of each queue, in Prometheus's text format."""
-    with contextlib.suppress(StoreUnavailable):
-        await stats.measure_queues(call.ledger)
+    with contextlib.suppress(StoreUnavailable, TimeoutError):
+        async with asyncio.timeout(_MEASURE_SECONDS):
+            await stats.measure_queues(call.ledger)
     return Response(generate_latest(call.ledger.metrics.registry), media_type=CONTENT_TYPE_LATEST)

@@ -95,7 +95,7 @@ class _Outbox:
         depth = await self._engine.depth(self._lane)
         known = json.decode(before.body, type=_Sent) if before else {}
         sent = {name: revision for name, revision in known.items() if name in head}
-        for name in self._lost(sent, depth):
+        for name in (lost := self._lost(sent, depth)):
             del sent[name]
         unsent = [name for name in head if name not in sent][: max(0, WINDOW - depth)]
         if not unsent:
@@ -107,6 +107,7 @@ class _Outbox:
         if not await ledger.commit(Change(records=(RecordWrite(before, after),))):
             return 0
         self._revision = revision
+        ledger.metrics.lost_messages.inc(len(lost))
         # A crash here looks like lost messages, and is mended in the same way.
         await self._engine.publish(self._lane, deliveries)
         return len(deliveries)

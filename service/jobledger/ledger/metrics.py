@@ -1,10 +1,10 @@
 """What this process has done, for Prometheus."""
 
 import time
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any, cast
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from jobledger.model.errors import StoreUnavailable
 from jobledger.model.run import Run
@@ -15,31 +15,49 @@ from jobledger.ports import Store
 FOREIGN_NAMES = 100
 OTHER = "(other)"
 
+# Prometheus keeps the label `job` for itself, and would rename this one.
+_JOB = "job_name"
+_ENDINGS = (
+    ("succeeded", ""),
+    ("canceled", ""),
+    ("failed", "error"),
+    ("failed", "soft_time_limit"),
+    ("failed", "hard_time_limit"),
+    ("failed", "worker_lost"),
+)
 _RUN_BUCKETS = (0.01, 0.1, 1, 10, 60, 300, 1800, 7200, 21600)
 _STORE_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5)
 
 
 class Metrics:
-    def __init__(self, known_jobs: Container[str]) -> None:
+    def __init__(self, known_jobs: Collection[str]) -> None:
         self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
         self._known = known_jobs
         self._foreign: set[str] = set()
-        self.submitted = self._counter("runs_submitted", "Runs accepted.", "job")
-        self.finished = self._counter("runs_finished", "Runs ended.", "job", "state", "reason")
-        self.retries = self._counter("retries", "Attempts that were put back.", "job")
+        self.submitted = self._counter("runs_submitted", "Runs accepted.", _JOB)
+        self.finished = self._counter("runs_finished", "Runs ended.", _JOB, "state", "reason")
+        self.retries = self._counter("retries", "Attempts that were put back.", _JOB)
         self.events = self._counter("events", "Events received.", "outcome")
         self.dropped_lines = self._counter("log_lines_dropped", "Log lines past a run's cap.")
         self.pruned = self._counter("pruned", "Records removed by prune.", "kind")
         self.backfilled = self._counter("backfilled", "Runs examined by backfill.", "outcome")
+        self.lost_messages = self._counter("messages_lost", "Broker messages that were replaced.")
         self.store_errors = self._counter("store_errors", "Unanswered store calls.", "operation")
-        self.run_seconds = self._histogram("run", "From start to finish.", "job", _RUN_BUCKETS)
-        self.wait_seconds = self._histogram("wait", "From due to start.", "job", _RUN_BUCKETS)
+        self.run_seconds = self._histogram("run", "From start to finish.", _JOB, _RUN_BUCKETS)
+        self.wait_seconds = self._histogram("wait", "From due to start.", _JOB, _RUN_BUCKETS)
         self.store_seconds = self._histogram("store", "Store calls.", "operation", _STORE_BUCKETS)
         self.last_sweep = self.gauge(
             "last_sweep_timestamp_seconds", "When a sweep last reached its end.", "sweep"
         )
         self.queue_depth = self.gauge("queue_depth", "Waiting runs, due or not.", "queue")
         self.queue_age = self.gauge("queue_oldest_seconds", "Wait of the oldest due run.", "queue")
+        # A series that is born at 1 shows no increase, so a first failure would raise no alert.
+        for job in known_jobs:
+            self.submitted.labels(job)
+            self.retries.labels(job)
+            for ending in _ENDINGS:
+                self.finished.labels(job, *ending)
 
     def gauge(self, name: str, text: str, *labels: str) -> Gauge:
         return Gauge(f"jobledger_{name}", text, labels, registry=self.registry)
@@ -58,7 +76,8 @@ class Metrics:
         job = self.job_label(after.job)
         if before is None:
             self.submitted.labels(job).inc()
-        if after.state == "retrying":
+        # A claim that is undone spends no attempt, and is no retry.
+        if after.state == "retrying" and (before is None or after.attempt >= before.attempt):
             self.retries.labels(job).inc()
         elif after.finished_at is not None:
             self.finished.labels(job, after.state, after.reason or "").inc()

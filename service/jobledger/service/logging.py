@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 # They log every request at INFO.
-_CHATTY = ("azure", "httpx", "uvicorn")
+_CHATTY = ("azure", "httpx", "httpx2", "uvicorn")
 
 
 class _Json(logging.Formatter):
