@@ -35,6 +35,7 @@ def _needs_cancel(run: Run) -> bool:
 
 async def _close(ledger: Ledger, run: Run, by: str) -> Run:
     """No answer to a revoke may ever come, so none is awaited. A real outcome still overrides."""
+    asked_at = ledger.clock()
     detail = "the record was closed; the work itself was not stopped"
     if (task_id := await _celery_task(ledger, run)) is not None:
         if (monitor := open_monitor(ledger)) is None:
@@ -45,7 +46,7 @@ async def _close(ledger: Ledger, run: Run, by: str) -> Run:
             finally:
                 await monitor.close()
             detail = "the task was revoked"
-    await note(ledger, run, run_events.own("run.canceled", run, ledger.clock(), by, detail))
+    await note(ledger, run, run_events.own("run.canceled", run, asked_at, by, detail))
     return await ledger.get(run.id)
 
 

@@ -1,0 +1,97 @@
+"""The consumer, pass by pass, on real brokers."""
+
+import contextlib
+from urllib.parse import urlsplit
+
+import pytest
+from celery import Celery
+
+from jobledger.ledger.lost_tasks import Hearing
+from jobledger.ledger.monitor import Consumer
+from jobledger.model.errors import StoreUnavailable
+from jobledger.ports.engine import BrokerUnavailable
+from jobledger_adapters.celery import monitor as adapter
+from tests.servers.relay import Relay
+from tests.stores import on_sqlite
+
+pytestmark = [pytest.mark.servers, on_sqlite]
+
+PASSES = 240
+
+
+@contextlib.asynccontextmanager
+async def consuming(ledger, url):
+    monitor = adapter.open_monitor(url, ledger.settings.store_prefix)
+    try:
+        consumer = Consumer(ledger, monitor, Hearing(ledger.clock, 30))
+        # The broker's first answer shows that the subscription stands.
+        while not (await monitor.receive()).caught_up:
+            pass
+        yield consumer
+    finally:
+        await monitor.close()
+
+
+def emit(url, task_id):
+    with Celery(broker=url, set_as_current=False) as app, app.events.default_dispatcher() as events:
+        events.send("task-started", uuid=task_id)
+
+
+async def passes(consumer, until=None):
+    for _ in range(PASSES):
+        await consumer.run_pass()
+        if until is not None and await until():
+            return
+    pytest.fail("the consumer never got there")
+
+
+@contextlib.contextmanager
+def store_down(ledger, monkeypatch):
+    async def fail(*_):
+        raise StoreUnavailable("down")
+
+    with monkeypatch.context() as patch, pytest.raises(StoreUnavailable):
+        patch.setattr(ledger.store, "commit", fail)
+        yield
+
+
+@pytest.mark.parametrize("broker", ["redis_url", "rabbitmq_url"])
+async def test_batch_is_kept_through_a_store_outage(ledger, request, monkeypatch, broker):
+    url = request.getfixturevalue(broker)
+    async with consuming(ledger, url) as consumer:
+        emit(url, "t1")
+        with store_down(ledger, monkeypatch):
+            await passes(consumer)
+        await passes(consumer, lambda: ledger.find("t1"))
+
+
+async def test_rabbitmq_keeps_a_batch_until_it_is_stored(ledger, rabbitmq_url, monkeypatch):
+    async def events_waiting():
+        monitor = adapter.open_monitor(rabbitmq_url, ledger.settings.store_prefix)
+        emit(rabbitmq_url, "last")
+        ids = []
+        while "last" not in ids:
+            ids += [event["uuid"] for event in (await monitor.receive()).events]
+        await monitor.acknowledge()
+        await monitor.close()
+        return ids[:-1]
+
+    async with consuming(ledger, rabbitmq_url) as consumer:
+        emit(rabbitmq_url, "stored")
+        await passes(consumer, lambda: ledger.find("stored"))
+        emit(rabbitmq_url, "unstored")
+        with store_down(ledger, monkeypatch):
+            await passes(consumer)
+    assert await events_waiting() == ["unstored"]
+
+
+@pytest.mark.slow
+async def test_connection_that_goes_dead_silently_is_noticed(ledger, redis_url, monkeypatch):
+    port = urlsplit(redis_url).port
+    with Relay(port) as relay:
+        async with consuming(ledger, redis_url.replace(f":{port}", f":{relay.port}")) as consumer:
+            monkeypatch.setattr(adapter, "_DEAF_SECONDS", 0.5)
+            relay.stall()
+            with pytest.raises(BrokerUnavailable):
+                await passes(consumer)
+            relay.restore()
