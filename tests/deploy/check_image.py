@@ -120,7 +120,8 @@ def contained(buildah, image, volume, **env):
 
 
 def test_the_image_runs_a_job_unprivileged_and_read_only_and_stops_gently(buildah, image, tmp_path):
-    port, volume = ReservedPort().number, tmp_path / "volume"
+    reserved, volume = ReservedPort(), tmp_path / "volume"
+    port = reserved.number
     volume.mkdir()
     tokens = json.dumps([{"name": "test", "secret": TOKEN, "scopes": ["admin"]}])
     env = {"JOBLEDGER_HOST": HOST, "JOBLEDGER_PORT": port, "JOBLEDGER_TOKENS": tokens}

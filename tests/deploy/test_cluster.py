@@ -17,7 +17,15 @@ class Release:
         self.post("/api/v1/namespaces", {"metadata": {"name": self.namespace, "labels": labels}})
 
     def apply(self, values=None, name="jobledger"):
-        words = ("upgrade", "--install", name, CHART, "--namespace", self.namespace)
+        words = (
+            "upgrade",
+            "--install",
+            "--reset-values",
+            name,
+            CHART,
+            "--namespace",
+            self.namespace,
+        )
         done = helm(*words, values=values, kubeconfig=self.api.kubeconfig)
         assert done.returncode == 0, done.stderr
         return done.stdout

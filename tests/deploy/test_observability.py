@@ -137,4 +137,4 @@ def test_a_worker_serves_its_own_metrics_and_logs_json(launch):
 
     lines = [json.loads(line) for line in worker.log.splitlines()]
     assert {tuple(line) for line in lines} == {("time", "level", "logger", "message")}
-    assert re.match(r"[\d-]+ [\d:,]+ INFO +jobledger: listening on", api.log)
+    assert re.search(r"(?m)^[\d-]+ [\d:,]+ INFO +jobledger: listening on", api.log)

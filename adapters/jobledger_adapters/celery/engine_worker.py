@@ -92,6 +92,9 @@ def _worker(broker: Broker, name: str, feeds: Sequence["_Feed"]) -> Any:
         without_heartbeat=True,
     )
     worker.consumer.feeds = feeds
+    # Now, since RabbitMQ delivers from one queue while Celery still subscribes to the next.
+    for feed in feeds:
+        feed.celery = worker.consumer
     return worker
 
 
@@ -106,7 +109,7 @@ class _Consumer(Consumer):
         """Called for each new connection, once the first feed's queues are being consumed."""
         celery: Any = self
         first, *others = self.feeds
-        first.attach(celery, celery.task_consumer)
+        first.attach(celery.task_consumer)
         for feed in others:
             # A channel each, since the limit on held messages is the channel's.
             consumer = celery.app.amqp.TaskConsumer(
@@ -114,7 +117,7 @@ class _Consumer(Consumer):
             )
             consumer.qos(prefetch_count=feed.intake.places, apply_global=celery.qos_global)
             consumer.consume()
-            feed.attach(celery, consumer)
+            feed.attach(consumer)
         log.info("consuming from the broker as %s", celery.hostname)
         super().on_ready()
 
@@ -133,19 +136,19 @@ class _Feed:
         self._takes: set[asyncio.Task[None]] = set()
         self._resuming: asyncio.Task[None] | None = None
         self._closing = False
+        self.celery: Any = None
         # These belong to Celery's thread.
-        self._celery: Any = None
         self._consumer: Any = None
         self._paused = False
 
-    def attach(self, celery: Any, consumer: Any) -> None:
-        self._celery, self._consumer, self._paused = celery, consumer, False
+    def attach(self, consumer: Any) -> None:
+        self._consumer, self._paused = consumer, False
 
     def receive(self, message: Any, delivery: Delivery) -> None:
         self._loop.call_soon_threadsafe(self._begin, message, delivery)
 
     def on_celery_thread(self, call: Callable[[], None]) -> None:
-        if (celery := self._celery) is not None:
+        if (celery := self.celery) is not None:
             celery.call_soon(ignore_errors, celery, call)
 
     async def close(self) -> None:
@@ -190,10 +193,11 @@ class _Feed:
         # Celery's thread runs its calls in no fixed order.
         await paused.wait()
         await self.intake.room()
-        self.on_celery_thread(self._resume)
+        # An error here must reach Celery, which then reconnects.
+        self.celery.call_soon(self._resume)
 
     def _answer(self, message: Any, spent: bool) -> None:
-        if message.channel is not self._consumer.channel:
+        if self._consumer is None or message.channel is not self._consumer.channel:
             # The connection that it came on is gone.
             return
         if spent:
@@ -203,7 +207,7 @@ class _Feed:
             message.requeue()
 
     def _pause(self) -> None:
-        if not self._paused:
+        if self._consumer is not None and not self._paused:
             self._paused = True
             self._consumer.cancel()
 
