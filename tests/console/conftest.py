@@ -1,4 +1,5 @@
 import contextlib
+import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -8,11 +9,12 @@ from playwright.sync_api import expect, sync_playwright
 from tests.console.driving import Console
 from tests.console.proxy import Proxy
 from tests.inprocess import JOBS
-from tests.processes import PATIENCE
+from tests.processes import PATIENCE, Launcher, eventually
 from tests.servers.ports import HOST
 from tests.servers.programs import program
+from tests.stores import Address
 
-OWN_JOBS = str(Path(__file__).with_name("jobs.py"))
+ALL_JOBS = f"{JOBS},{Path(__file__).with_name('jobs.py')}"
 
 
 # No wider, since Playwright keeps an event loop running in which no async test can start.
@@ -56,21 +58,45 @@ def address(new_address):
     return new_address("sqlite")
 
 
+@contextlib.contextmanager
+def proxied(page, service):
+    service.http.headers["Authorization"] = "Bearer secret-of-the-admin"
+    with contextlib.closing(Proxy(service.url)) as proxy, contextlib.closing(page):
+        yield Console(page, service, proxy)
+
+
 @pytest.fixture
 def new_console(launch, page):
     """Starts a service with the given settings, under `/jobs/` behind a buffering proxy."""
     with contextlib.ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(
+            proxied(page, launch.serve(**{"jobs": ALL_JOBS, **settings}))
+        )
 
-        def make(**settings):
-            service = launch.serve(**{"jobs": f"{JOBS},{OWN_JOBS}", **settings})
-            service.http.headers["Authorization"] = "Bearer secret-of-the-admin"
-            proxy = stack.enter_context(contextlib.closing(Proxy(service.url)))
-            stack.callback(page.close)
-            return Console(page, service, proxy)
 
-        yield make
+@pytest.fixture(scope="package")
+def shared_service(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("console")
+    address = Address("sqlite", f"sqlite:///{folder}/console.db")
+    with contextlib.closing(Launcher(address, folder)) as launcher:
+        with pytest.MonkeyPatch.context() as patch:
+            for name in [it for it in os.environ if it.startswith("JOBLEDGER_")]:
+                patch.delenv(name)
+            service = launcher.serve(jobs=ALL_JOBS, defaults={"max_log_lines": 1200})
+        yield service
 
 
 @pytest.fixture
-def console(new_console):
-    return new_console()
+def console(page, shared_service):
+    """The same on one service for all tests, since its start takes longer than most of them."""
+    with proxied(page, shared_service) as console:
+        yield console
+    for run in console.runs(limit=1000):
+        if not run["finished_at"] and run["origin"] != "reported":
+            shared_service.http.post(f"/v1/runs/{run['id']}/cancel")
+            shared_service.finished(run["id"])
+    everything = {"run_days": 1e-9, "event_days": 1e-9}
+    eventually(
+        lambda: shared_service.http.post("/v1/prune", json=everything) and not console.runs(),
+        "an empty store",
+    )

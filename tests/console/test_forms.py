@@ -92,12 +92,12 @@ def test_the_json_editor_starts_from_the_fields_and_says_what_they_cannot(consol
     console.field("Parameters").fill('{"acount": 1}')
     console.button("Run").click()
     expect(console.page.get_by_role("alert")).to_contain_text('did you mean "account"')
-    console.field("Parameters").fill('{"account": 1, "title": "", "note": null, "ratio": 1.0}')
+    console.field("Parameters").fill('{"account": 1, "title": "", "ratio": 1.0, "note": null}')
     console.button("Run").click()
 
     console.await_run("succeeded")
     expect(console.card("Parameters").locator("pre")).to_have_text(
-        '{ "account": 1, "title": "", "note": null, "ratio": 1.0 }'
+        '{ "account": 1, "title": "", "ratio": 1.0, "note": null }'
     )
 
 

@@ -75,9 +75,9 @@ def test_an_empty_service_says_what_to_do_on_each_page(new_console):
 
 def test_workers_queues_schedules_and_automations_are_listed(new_console, launch, tmp_path):
     rule = {"name": "on-failure", "on": "run.failed", "match": {"job": "x*"}, "job": "pid"}
-    console = new_console(**deployment(tmp_path, "hello"), automations=[rule])
+    console = new_console(**deployment(tmp_path, "hello"), automations=[rule], queue="default")
     console.service.submit("report")
-    worker = launch.worker()
+    worker = launch.worker(queue="default")
     console.open("workers")
     expect(console.row(worker.name)).to_contain_text("online")
 

@@ -25,8 +25,7 @@ def test_the_log_is_live_and_says_how_many_lines_were_dropped(console, gate):
     )
 
 
-def test_a_long_log_opens_at_its_end_and_can_be_filtered_and_saved(new_console):
-    console = new_console(defaults={"max_log_lines": 1200})
+def test_a_long_log_opens_at_its_end_and_can_be_filtered_and_saved(console):
     console.open(f"runs/{console.service.run('chatter', lines=1250)['id']}")
     expect(console.card("Log")).to_contain_text("1,200 lines")
     expect(console.page.get_by_text("line 1250", exact=True)).to_be_in_viewport()

@@ -48,7 +48,7 @@ def test_a_remembered_token_serves_a_new_tab_until_it_is_revoked(new_console, la
 def test_each_token_is_offered_only_what_its_scopes_allow(new_console, tmp_path):
     manifest = tmp_path / "manifest.json"
     manifest.write_text(json.dumps([{"id": "fix-1", "job": "pid"}]))
-    console = new_console(tokens=TOKENS, manifest=manifest)
+    console = new_console(tokens=TOKENS, manifest=manifest, queue="default")
     pages = {
         f"runs/{console.service.run('add', a=1)['id']}": "succeeded",
         f"runs/{console.service.submit('report')}": "reports",

@@ -33,7 +33,7 @@ function navigate() {
   visit = new Visit(here());
   showBar(SECTIONS, visit.section);
   if (!JSON.rawJSON) {
-    const needed = "Use Chrome 114, Firefox 135, Safari 18.4 or later.";
+    const needed = "Use Chrome 124, Firefox 135, Safari 18.4 or later.";
     show(visit.root, empty("This browser would round large numbers", needed));
   } else if (session.caller) {
     open();
