@@ -20,13 +20,9 @@ const WORKERS = [
 
 const QUEUES = [
   ["Queue", (it) => h("span", { class: "name" }, it.name)],
-  ["Waiting", (it) => count(it.waiting), "fit right"],
-  ["Running", (it) => count(it.running), "fit right"],
-  [
-    "Longest wait",
-    (it) => (it.oldest_seconds ? duration(it.oldest_seconds) : ui.none()),
-    "fit right",
-  ],
+  ["Waiting", (it) => count(it.waiting), "right"],
+  ["Running", (it) => count(it.running), "right"],
+  ["Longest wait", (it) => (it.oldest_seconds ? duration(it.oldest_seconds) : ui.none()), "right"],
 ];
 
 export function workersPage(visit) {
