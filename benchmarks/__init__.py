@@ -1,0 +1,1 @@
+"""Measures jobledger beside its peers: see docs/benchmarks.md."""

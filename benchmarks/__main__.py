@@ -1,0 +1,32 @@
+"""Runs jobledger and its peers in turn on the same servers, and prints a Markdown table."""
+
+import argparse
+import contextlib
+import tempfile
+from pathlib import Path
+
+from benchmarks import executing, growing, submitting, watching
+from benchmarks.lab import Lab
+from benchmarks.results import HEADING
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        *(executing.shared, executing.plain, executing.latency, submitting.submit),
+        *(watching.ingest, watching.broker, watching.history, growing.scale, growing.pruning),
+    )
+}
+
+parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"of: {', '.join(BENCHMARKS)}")
+parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
+asked = parser.parse_args()
+if unknown := set(asked.names) - BENCHMARKS.keys():
+    parser.error(f"unknown benchmark {min(unknown)}: choose from {', '.join(BENCHMARKS)}")
+
+print(HEADING)
+for name in asked.names or BENCHMARKS:
+    with tempfile.TemporaryDirectory(prefix="bench-") as folder, contextlib.ExitStack() as stack:
+        for row in BENCHMARKS[name](Lab(Path(folder), stack, asked.scale), asked.rounds):
+            print(row, flush=True)

@@ -1,0 +1,46 @@
+"""Repeats measurements in turn, and reports medians with their ranges."""
+
+from dataclasses import dataclass
+from statistics import median
+
+HEADING = "| work | jobledger | beside | that | ratio | target | met |\n" + "|---" * 7 + "|"
+
+
+@dataclass
+class Row:
+    work: str
+    unit: str
+    ours: list[float]
+    beside: str = ""
+    theirs: list[float] | None = None
+    # Of ours to theirs: at least this for a rate, and at most this for a time or a size.
+    target: float | None = None
+
+    def __str__(self):
+        cells = [self.work, f"{_spread(self.ours)} {self.unit}", self.beside, "", "", "", ""]
+        if self.theirs is not None:
+            # Each is of two neighbouring measurements, so that the machine's drift cancels out.
+            ratios = [ours / theirs for ours, theirs in zip(self.ours, self.theirs, strict=True)]
+            cells[3:5] = f"{_spread(self.theirs)} {self.unit}", _spread(ratios)
+            if self.target is not None:
+                is_rate = self.unit.endswith("/s")
+                met = median(ratios) >= self.target if is_rate else median(ratios) <= self.target
+                cells[5:] = f"{'≥' if is_rate else '≤'} {self.target:g}", "yes" if met else "**no**"
+        return f"| {' | '.join(cells)} |"
+
+
+def interleaved(rounds, *measurements):
+    """A list of results for each measurement. Every other round takes them in reverse."""
+    results = {measure: [] for measure in measurements}
+    for number in range(rounds):
+        for measure in measurements[:: -1 if number % 2 else 1]:
+            results[measure].append(measure())
+    return list(results.values())
+
+
+def _spread(values):
+    return f"{_figure(median(values))} ({_figure(min(values))} to {_figure(max(values))})"
+
+
+def _figure(value):
+    return f"{float(f'{value:.3g}'):,g}"
