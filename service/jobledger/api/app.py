@@ -62,6 +62,7 @@ def build_app(
         summary="Runs jobs and keeps a bounded, truthful record of every run.",
         description=openapi.DESCRIPTION,
         root_path=settings.root_path.rstrip("/"),
+        openapi_url="/openapi.json" if groups is GROUPS else None,
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
@@ -71,7 +72,8 @@ def build_app(
     problems.install(app)
     openapi.install(app)
     for group in groups:
-        app.include_router(group.router)
+        # `include_router` would compile every route again, during the first requests.
+        app.router.routes += group.router.routes
     if groups is GROUPS:
         pages.install(app)
     app.add_middleware(SameOrigin, settings=settings)

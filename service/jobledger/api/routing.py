@@ -10,7 +10,6 @@ from pydantic import BaseModel, ConfigDict
 
 from jobledger.api import bodies
 from jobledger.api.access import Caller
-from jobledger.api.problems import Problem
 from jobledger.config.tokens import Scope
 from jobledger.ledger.core import Ledger
 from jobledger.model import codec
@@ -90,8 +89,9 @@ class Routes:
         **options: Any,
     ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         possible = problems if need == "public" else (401, 403, 422, 503, *problems)
+        # `openapi` gives them their type: a model for each would take a second to start.
         responses: dict[int | str, dict[str, Any]] = {
-            code: {"model": Problem, "description": _MEANINGS[code]} for code in sorted(possible)
+            code: {"description": _MEANINGS[code]} for code in sorted(possible)
         }
         return self.router.api_route(
             path,
