@@ -1,14 +1,16 @@
 """Importing TaskOwl's events."""
 
 import json
+import random
 import secrets
+from datetime import UTC, datetime
 from urllib.parse import urlsplit
 from uuid import UUID
 
 import pytest
 
 from jobledger.model.errors import ConfigError
-from jobledger.model.times import DAY, SECOND, to_datetime
+from jobledger.model.times import DAY, SECOND, from_datetime, to_datetime
 from tests.history.sample import post
 from tests.inprocess import all_pages, api_of
 from tests.store.postgres.raw import connect
@@ -87,6 +89,19 @@ async def test_events_become_the_runs_that_a_monitor_would_have_built(owl, new_l
     heard_too = {"type": "task-started", "uuid": A, "hostname": "celery@a"}
     heard_too["timestamp"] = owl.began / SECOND + 1
     assert (await post(api, "/v1/events/celery", events=[heard_too]))["duplicates"] == 1
+
+
+async def test_events_heard_by_both_are_duplicates_whatever_their_fraction(owl, api, run_import):
+    dice = random.Random(1)
+    times = [owl.began / SECOND + dice.random() for _ in range(50)]
+    for time in times:
+        stored = from_datetime(datetime.fromtimestamp(time, UTC))
+        await owl.add("started", A, (stored - owl.began) / SECOND)
+    heard = [{"type": "task-started", "uuid": A, "hostname": "celery@a"} for _ in times]
+    events = [event | {"timestamp": time} for event, time in zip(heard, times, strict=True)]
+    await post(api, "/v1/events/celery", events=events)
+
+    assert await run_import("taskowl", owl.url) == {"skipped": 50}
 
 
 async def test_unfinished_task_is_marked_until_its_outcome_is_heard(owl, api, run_import):

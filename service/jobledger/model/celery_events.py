@@ -169,7 +169,9 @@ def _timestamp(value: Any) -> int | None:
         return None
     if type(value) not in (float, int) or not 0 <= value < MAX_TIME // SECOND:
         raise bad_event("timestamp: should be seconds since 1970, before the year 2255")
-    return int(round(value * SECOND))  # noqa: RUF046 (`value` is Any)
+    # As `datetime` rounds, so that an event imported from a database has the same dedupe key.
+    seconds, fraction = divmod(value, 1)
+    return int(seconds) * SECOND + int(round(fraction * SECOND, 0))
 
 
 def _storable(sent: dict[str, Any]) -> tuple[dict[str, Any], Raw]:
