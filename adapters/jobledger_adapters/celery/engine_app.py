@@ -1,5 +1,6 @@
 """The engine's Celery app, and the names that keep it apart from other users of the broker."""
 
+import errno
 import ssl
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,6 +16,16 @@ HOSTNAME_PREFIX = "jobledger@"
 TIMEOUT_SECONDS = 5
 
 _SCHEMES = ("amqp", "amqps", "redis", "rediss")
+
+
+class _Queue(Queue):
+    def consume(self, *args: Any, **named: Any) -> Any:
+        def reconnect(_: str) -> None:
+            # Just after it connects, Celery swallows any error that has no errno.
+            raise ConnectionResetError(errno.ECONNRESET, f"the queue {self.name} is gone")
+
+        named["on_cancel"] = reconnect
+        return super().consume(*args, **named)
 
 
 class Broker:
@@ -36,7 +47,7 @@ class Broker:
     def queue(self, lane: str) -> Any:
         # The nameless exchange routes by the queue's name, so there is no binding to lose.
         name = f"{self._namespace}.{lane}"
-        return Queue(name, Exchange(""), routing_key=name)
+        return _Queue(name, Exchange(""), routing_key=name)
 
     def app(self) -> Any:
         app = Celery("jobledger", set_as_current=False, fixups=[])
