@@ -26,6 +26,7 @@ from jobledger.service.running import Role, Service, running
 log = logging.getLogger("jobledger")
 
 _LAST_REQUESTS_SECONDS = 5
+_YOUNG_OBJECTS = 50_000
 
 
 def run(role: Role, **flags: Any) -> None:
@@ -63,6 +64,8 @@ async def _live(deployment: Deployment, role: Role, listener: socket.socket | No
             await stack.enter_async_context(_serving(app, listener))
         # What start-up made lives for ever, and collections that skip it are much shorter.
         gc.freeze()
+        # A batch makes thousands of short-lived objects, which the default of 700 would promote.
+        gc.set_threshold(_YOUNG_OBJECTS)
         await stopping.wait()
         log.info("stopping; another signal stops at once")
         # The API answers meanwhile, so that callers see the last runs end.

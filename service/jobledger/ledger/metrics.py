@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Collection
+from functools import lru_cache
 from typing import Any, cast
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -75,18 +76,18 @@ class Metrics:
             return
         job = self.job_label(after.job)
         if before is None:
-            self.submitted.labels(job).inc()
+            _series(self.submitted, job).inc()
         # A claim that is undone spends no attempt, and is no retry.
         if after.state == "retrying" and (before is None or after.attempt >= before.attempt):
             self.retries.labels(job).inc()
         elif after.finished_at is not None:
-            self.finished.labels(job, after.state, after.reason or "").inc()
+            _series(self.finished, job, after.state, after.reason or "").inc()
             if (started_at := after.started_at) is not None:
                 due_at = max(after.created_at, after.run_at or 0)
-                self.run_seconds.labels(job).observe(
+                _series(self.run_seconds, job).observe(
                     max(0, after.finished_at - started_at) / SECOND
                 )
-                self.wait_seconds.labels(job).observe(max(0, started_at - due_at) / SECOND)
+                _series(self.wait_seconds, job).observe(max(0, started_at - due_at) / SECOND)
 
     def timed(self, store: Store) -> Store:
         return cast(Store, _TimedStore(store, self))
@@ -97,6 +98,12 @@ class Metrics:
     def _histogram(self, name: str, text: str, label: str, buckets: tuple[float, ...]) -> Histogram:
         name = f"jobledger_{name}_seconds"
         return Histogram(name, text, [label], buckets=buckets, registry=self.registry)
+
+
+@lru_cache(maxsize=4096)
+def _series(metric: Any, *labels: str) -> Any:
+    """`labels` checks its arguments and takes a lock at every call."""
+    return metric.labels(*labels)
 
 
 class _TimedStore:

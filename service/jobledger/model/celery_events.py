@@ -171,7 +171,7 @@ def _timestamp(value: Any) -> int | None:
         raise bad_event("timestamp: should be seconds since 1970, before the year 2255")
     # As `datetime` rounds, so that an event imported from a database has the same dedupe key.
     seconds, fraction = divmod(value, 1)
-    return int(seconds) * SECOND + int(round(fraction * SECOND, 0))
+    return int(seconds) * SECOND + round(float(fraction) * SECOND)
 
 
 def _storable(sent: dict[str, Any]) -> tuple[dict[str, Any], Raw]:

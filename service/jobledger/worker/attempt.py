@@ -19,6 +19,7 @@ from jobledger.model.text import NULL
 from jobledger.model.times import later
 from jobledger.worker.logbook import Logbook
 from jobledger.worker.masking import masker
+from jobledger.worker.pacing import Pacer
 from jobledger.worker.pool import Pool
 from jobledger.worker.process import Child
 
@@ -56,7 +57,7 @@ class Attempt:
         self._soft_at = self._hard_at = self._kill_at = math.inf
         self._flush_at = self._progress_at = 0.0
 
-    async def execute(self, pool: Pool, child: Child | None) -> None:
+    async def execute(self, pool: Pool, child: Child | None, pacer: Pacer) -> None:
         """`child` is a place that was taken from `pool`, if it had one."""
         outcome = None
         try:
@@ -76,6 +77,8 @@ class Attempt:
             self._child = None
             if child is not None:
                 pool.give_back(child)
+        if not pool.shared:
+            await pacer.turn()
         if not self._lost:
             await (self._hand_back() if outcome is None else self._finish(outcome))
 

@@ -14,6 +14,7 @@ from jobledger.worker.pool import Pool
 
 _FIRST_POLL_SECONDS = 0.05
 _RETRY_SECONDS = 0.5
+_GATHER_SECONDS = 0.001
 
 
 class Claimer:
@@ -73,8 +74,14 @@ class Claimer:
                 self._claiming.discard(task)
             if claimed:
                 self._pause = _FIRST_POLL_SECONDS
-            if claimed < wanted and not self._closing:
+            if self._closing:
+                return
+            if claimed < wanted:
                 await nudge.wait()
+            else:
+                # Under a backlog of short jobs, one claim can then serve all the children.
+                await pool.free_places()
+                await pool.more_places(_GATHER_SECONDS)
 
     async def _claim(self, lanes: Sequence[str], wanted: int, doubts: "_Doubts") -> int:
         if adopted := await doubts.adopt():

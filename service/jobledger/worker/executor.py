@@ -20,6 +20,7 @@ from jobledger.model.run import Claim, Run
 from jobledger.model.times import later
 from jobledger.model.workers import WorkerStatus
 from jobledger.worker.attempt import Attempt
+from jobledger.worker.pacing import Pacer
 from jobledger.worker.pool import Pool
 
 log = logging.getLogger("jobledger.worker")
@@ -44,6 +45,7 @@ class Executor:
             self.shared = Pool(catalog.sources, settings.shared_concurrency, recycle, shared=True)
         self._pools = [pool for pool in (self.single, self.shared) if pool is not None]
         self._ledger = ledger
+        self._pacer = Pacer()
         self._attempts: dict[asyncio.Task[None], Attempt] = {}
         self._loops: list[asyncio.Task[None]] = []
         self._started_at = ledger.clock()
@@ -98,7 +100,7 @@ class Executor:
         if self.shared is not None and run.policy.shared and (job is None or job.options.shared):
             pool = self.shared
         attempt = Attempt(self._ledger, run, job)
-        task = asyncio.create_task(attempt.execute(pool, pool.take()))
+        task = asyncio.create_task(attempt.execute(pool, pool.take(), self._pacer))
         self._attempts[task] = attempt
         task.add_done_callback(self._forget)
         return task

@@ -25,6 +25,7 @@ class Pool:
         # A child is here once for each of its free places.
         self._free: list[Child] = []
         self._freed = asyncio.Event()
+        self._all_free = asyncio.Event()
         self._keepers: list[asyncio.Task[None]] = []
 
     def open(self) -> None:
@@ -46,6 +47,14 @@ class Pool:
             await self._freed.wait()
         return len(self._free)
 
+    async def more_places(self, seconds: float) -> None:
+        """Waits until every child has a free place, but no longer than `seconds`."""
+        if len(self._free) < self._children_wanted:
+            self._all_free = asyncio.Event()
+            timer = asyncio.get_running_loop().call_later(seconds, self._all_free.set)
+            await self._all_free.wait()
+            timer.cancel()
+
     def take(self) -> Child | None:
         while self._free:
             if (child := self._free.pop()).usable:
@@ -56,6 +65,8 @@ class Pool:
         if child.usable and not 0 < self._runs_per_child <= child.attempts_started:
             self._free.append(child)
             self._freed.set()
+            if len(self._free) >= self._children_wanted:
+                self._all_free.set()
         else:
             child.usable = False
             self._withdraw(child)
