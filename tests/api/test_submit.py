@@ -198,3 +198,10 @@ async def test_a_form_and_an_unknown_route_get_problems_too(api):
 
     assert (form.status_code, form.json()["code"]) == (415, "not_json")
     assert (unknown.status_code, unknown.json()["code"]) == (404, "not_found")
+
+
+@on_sqlite
+async def test_brackets_and_quotes_inside_strings_count_as_no_nesting(api):
+    value = ["[" * 70, '\\"{' * 70, "\\", {'"': "]]", "": ["", ""]}]
+
+    assert (await submit(api, "echo", {"value": value}))["params"] == {"value": value}

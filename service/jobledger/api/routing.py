@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from jobledger.api import bodies
 from jobledger.api.access import Caller
 from jobledger.config.tokens import Scope
 from jobledger.ledger.core import Ledger
-from jobledger.model import codec
+from jobledger.ledger.submit import check_labels
+from jobledger.model import codec, limits
 
 # `any` asks for a known token of whatever scope, and `public` for none.
 Need = Scope | Literal["any", "public"]
@@ -32,12 +33,24 @@ _MEANINGS = {
     503: "The store does not answer. A write may or may not have landed.",
 }
 WITH_BODY = (400, 413, 415)
+_MOST_NAMES = 100
 
 
 class Input(BaseModel):
     """A body or a query. An unknown name is refused, since ignoring it would hide a mistake."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_enough_names(cls, given: Any) -> Any:
+        """Pydantic would build an error for each of a million wrong names or labels."""
+        if type(given) is dict:
+            if len(given) > _MOST_NAMES:
+                raise ValueError(f"has {len(given)} fields, of which most are unknown")
+            if type(labels := given.get("labels")) is dict and len(labels) > limits.LABELS_BYTES:
+                check_labels(labels)
+        return given
 
 
 class Call(Request):

@@ -5,6 +5,8 @@ MIB = 1024 * KIB
 
 BODY_BYTES = 16 * MIB
 JSON_DEPTH = 64
+# Parsed, a value takes up to 30 times its bytes.
+JSON_VALUES = 1_000_000
 BATCH_ITEMS = 1000
 PARAMS_BYTES = 256 * KIB
 LABELS_BYTES = 4 * KIB
