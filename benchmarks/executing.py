@@ -19,8 +19,12 @@ def shared(lab, rounds):
     pgqueuer = partial(_drain_peer, lab, "pgqueuer", "postgres", lab.size(30_000))
     on_redis, saq = interleaved(rounds, partial(ours, "redis"), saq)
     yield Row("drain `shared` async jobs, Redis", "runs/s", on_redis, "SAQ", saq, 4)
-    on_postgres, pgqueuer = interleaved(rounds, partial(ours, "postgres"), pgqueuer)
-    yield Row("the same, PostgreSQL", "runs/s", on_postgres, "pgqueuer, batch 100", pgqueuer, 1)
+    # pgqueuer puts no limit on how many jobs run at once.
+    wide = partial(ours, "postgres", shared_concurrency=1000)
+    pgqueuer, default, wide = interleaved(rounds, pgqueuer, partial(ours, "postgres"), wide)
+    beside = "pgqueuer, batch 100", pgqueuer, 1
+    yield Row("the same, PostgreSQL", "runs/s", default, *beside)
+    yield Row("the same, with `shared_concurrency` 1000", "runs/s", wide, *beside)
     yield Row("the same, SQLite", "runs/s", *interleaved(rounds, partial(ours, "sqlite")))
 
 
@@ -58,7 +62,7 @@ def _rate(marks, count):
     return (count - 1 - count // 10) / (last - first)
 
 
-def _drain(lab, job, count, kind):
+def _drain(lab, job, count, kind, **settings):
     marks = lab.new_path()
     marker = {"job": f"{job}_mark", "params": {"path": str(marks)}}
     runs = [marker if is_mark(position, count) else {"job": job} for position in range(count)]
@@ -66,7 +70,7 @@ def _drain(lab, job, count, kind):
         http = Http(launcher.serve("--no-worker").url)
         for first in range(0, count, 1000):
             http.post("/v1/runs/batch", {"runs": runs[first : first + 1000]})
-        launcher.worker()
+        launcher.worker(**settings)
         rate = _rate(marks, count)
         wait_for(lambda: http.get("/v1/stats")["states"]["succeeded"] == count, 10)
     return rate
