@@ -2,7 +2,10 @@
 
 import asyncio
 import os
+import threading
 import time
+
+from pydantic import SecretStr
 
 from jobledger import Context, job
 
@@ -18,6 +21,13 @@ async def meet(ctx: Context, others: int):
         await asyncio.sleep(0.01)
     ctx.log.info("%s leaves", ctx.run_id)
     return os.getpid()
+
+
+@job(shared=True)
+async def leak_from_a_thread(password: SecretStr):
+    thread = threading.Thread(target=print, args=[password.get_secret_value()])
+    thread.start()
+    thread.join()
 
 
 @job(shared=True, soft_time_limit=0.1, hard_time_limit=0.5)

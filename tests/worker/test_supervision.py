@@ -93,6 +93,14 @@ def test_shared_jobs_run_many_at_a_time_each_with_its_own_log(launch, engine):
 
 
 @on_sqlite
+def test_output_that_belongs_to_no_run_stays_out_of_the_services_log(launch):
+    service = launch.serve(jobs=SHARED_JOBS)
+
+    assert service.run("leak_from_a_thread", password="hunter2")["state"] == "succeeded"
+    assert "hunter2" not in service.log
+
+
+@on_sqlite
 def test_shared_runs_share_the_fate_of_one_that_is_killed(launch):
     service = launch.serve(jobs=SHARED_JOBS)
     bystander = service.submit("meet", others=1000)

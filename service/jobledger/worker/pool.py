@@ -83,14 +83,19 @@ class Pool:
         while True:
             child = Child(shared=self.shared, on_exit=self._forget)
             self._children.add(child)
-            if await child.start(self._sources, self._levels) and child.usable:
+            try:
+                ready = await child.start(self._sources, self._levels)
+            except OSError as error:
+                ready = False
+                log.error("a child process could not be started: %s", error)
+            if ready and child.usable:
                 pause = 0.5
                 self._free += [child] * self._places_each
                 self._freed.set()
                 await child.wait()
             else:
                 self._forget(child)
-                log.error("a child process ended before it was ready; next try in %g s", pause)
+                log.error("a child process did not become ready; next try in %g s", pause)
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
 

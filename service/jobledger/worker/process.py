@@ -73,12 +73,10 @@ class Child(asyncio.Protocol):
                 pass_fds=passed,
                 start_new_session=True,
             )
-        except OSError as error:
-            log.error("a child process could not be started: %s", error)
+        except OSError:
             channel.close()
             self._close_pipes()
-            self._exited.set()
-            return False
+            raise
         finally:
             for descriptor in (*passed, their_output):
                 os.close(descriptor)
@@ -176,17 +174,21 @@ class Child(asyncio.Protocol):
     def _note(self, note: messages.Note) -> None:
         if note.ticket in self._active:
             self._active[note.ticket][0].note(note)
-        elif note.line is not None and note.ticket == 0:
-            log.info("output outside any run: %s", note.line.message)
+        elif note.line is not None:
+            self._stray(note.line.message)
 
     def _plain(self, line: bytes, unseen: int) -> None:
         if self._active and not self.shared:
             self._active[self.attempts_started][0].plain(line, unseen)
-        elif not self._active:
-            log.info("output outside any run: %s", line.decode(errors="replace"))
         else:
-            # Nothing says which shared attempt wrote to the descriptor, nor whose secrets apply.
-            log.debug("a shared job wrote %d bytes past sys.stdout", len(line) + unseen)
+            self._stray(line.decode(errors="replace"))
+
+    def _stray(self, text: str) -> None:
+        """Once a job has run, output that belongs to no attempt may hold any run's secret."""
+        if self.attempts_started == 0:
+            log.info("a starting child wrote: %s", text)
+        else:
+            log.debug("a child wrote %d characters outside any run", len(text))
 
     def _await_exit(self) -> None:
         self._process.wait()
