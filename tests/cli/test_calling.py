@@ -8,13 +8,13 @@ from tests.stores import on_sqlite
 
 pytestmark = [pytest.mark.slow, on_sqlite]
 
-TOKEN = {"name": "ops", "secret": "a-secret-for-the-cli", "scopes": ["admin"]}
+TOKEN = {"name": "ops", "secret": "a-secret-for-the-cli"}
 
 
 @pytest.fixture
 def call(launch):
-    def start(*arguments, **settings):
-        service = launch.serve(*arguments, tokens=[TOKEN], **settings)
+    def start(*arguments, scopes=("admin",)):
+        service = launch.serve(*arguments, tokens=[TOKEN | {"scopes": scopes}])
         env = {"JOBLEDGER_URL": service.url, "JOBLEDGER_TOKEN": TOKEN["secret"]}
         return lambda *words: cli(*words, env=env)
 
@@ -41,6 +41,12 @@ def test_run_follows_the_log_and_exits_as_the_run_did(call):
     assert [row[1:3] for row in table] == [
         *(["JOB", "STATE"], ["fail", "queued"], ["echo", "succeeded"], ["fail", "failed"])
     ]
+
+
+def test_a_token_that_may_only_run_can_submit(call):
+    submitted = call(scopes=["run"])("run", "add", "a=1", "--json")
+
+    assert json.loads(submitted.stdout)["params"] == {"a": 1}
 
 
 def test_a_mistake_gets_one_line_and_status_2(call):

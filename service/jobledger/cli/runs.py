@@ -1,5 +1,6 @@
 """Commands that call a service."""
 
+import contextlib
 import json
 import time
 from collections.abc import Callable, Iterator
@@ -198,9 +199,12 @@ def _typed(client: Client, job: str, pairs: dict[str, str]) -> Json:
             typed[key] = json.loads(text, parse_constant=int)
         except ValueError:
             continue
-    if typed == pairs:
-        return typed
-    for found in client.get("jobs")["items"]:
+    jobs = []
+    if typed != pairs:
+        # A token may be allowed to run and not to read. Any other failure shows at the submit.
+        with contextlib.suppress(JobledgerError):
+            jobs = client.get("jobs")["items"]
+    for found in jobs:
         schema = found["params_schema"]
         for key, field in schema.get("properties", {}).items():
             if found["name"] == job and key in pairs and _is_text(field, schema, typed[key]):
