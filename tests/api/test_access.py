@@ -37,7 +37,7 @@ async def test_every_route_but_the_public_ones_needs_its_scope(guarded, ledger):
         if route.path in PUBLIC or route.path.startswith(("/console", "/docs/")):
             continue
         [method] = route.methods
-        path = re.sub(r"\{\w+\}", "x", route.path)
+        path = re.sub(r"\{.+?\}", "x", route.path)
         changes = next((s for s, names in NEEDS.items() if route.name in names), "report")
         needed = "read" if method == "GET" else changes
         assert (await guarded.request(method, path)).status_code == 401, route.path

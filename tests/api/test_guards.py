@@ -16,7 +16,7 @@ EXCLUSIVE = {"job": "hold_exclusive", "params": {"folder": "x"}}
 @pytest.fixture
 def manifest(tmp_path):
     path = tmp_path / "manifest.json"
-    path.write_text(json.dumps([{"id": "fix 1", "job_type": "add", "params": {"a": 2**63 - 1}}]))
+    path.write_text(json.dumps([{"id": "fix/1 é", "job_type": "add", "params": {"a": 2**63 - 1}}]))
     return path
 
 
@@ -25,7 +25,7 @@ def manifest(tmp_path):
     [
         ("/v1/runs", ONCE | {"job": "echo", "params": {}}),
         ("/v1/runs", EXCLUSIVE),
-        ("/v1/manifest/fix 1/run", None),
+        ("/v1/manifest/fix/1 é/run", None),
     ],
     ids=["once", "exclusive", "manifest"],
 )
@@ -81,7 +81,7 @@ async def test_a_manifest_entry_cannot_run_again_after_its_history_has_expired(
     ledger = await new_ledger(manifest=manifest)
     api = api_of(ledger)
     [fresh] = (await api.get("/v1/manifest")).json()["items"]
-    run = (await api.post("/v1/manifest/fix 1/run")).json()
+    run = (await api.post("/v1/manifest/fix/1 é/run")).json()
     await finish(ledger, *await start(ledger))
     clock.advance(days=400)
     assert await ledger.store.purge([run["id"]], clock()) == 1
@@ -91,8 +91,8 @@ async def test_a_manifest_entry_cannot_run_again_after_its_history_has_expired(
     assert fresh == entry | {"can_run": True, "guard": None}
     assert (run["origin"], run["params"]) == ("manifest", {"a": 2**63 - 1})
     assert (entry["can_run"], entry["run"]) == (False, None)
-    assert (entry["guard"]["key"], entry["guard"]["outcome"]) == ("manifest:fix 1", "succeeded")
-    assert (await api.post("/v1/manifest/fix 1/run")).status_code == 409
+    assert (entry["guard"]["key"], entry["guard"]["outcome"]) == ("manifest:fix/1 é", "succeeded")
+    assert (await api.post("/v1/manifest/fix/1 é/run")).status_code == 409
 
 
 async def test_a_release_allows_exactly_one_more_run_and_stays_on_record(api, ledger):
@@ -123,7 +123,7 @@ async def test_a_job_that_the_manifest_names_runs_only_through_it(new_ledger, ma
 
     assert (await closed.post("/v1/runs", json=ONCE)).json()["code"] == "job_not_adhoc"
     assert (await closed.post(f"/v1/runs/{earlier['id']}/rerun")).json()["code"] == "job_not_adhoc"
-    unknown = await closed.post("/v1/manifest/fix 2/run")
+    unknown = await closed.post("/v1/manifest/fix/2/run")
     assert (unknown.status_code, unknown.json()["code"]) == (404, "entry_not_found")
 
 

@@ -126,7 +126,7 @@ async def rerun(call: Call, id: RunId, wait: Wait = 0, key: IdempotencyKey = Non
 
 @group.add(
     "POST",
-    "/v1/manifest/{id}/run",
+    "/v1/manifest/{id:path}/run",
     "run",
     views.Run,
     status=202,

@@ -47,8 +47,8 @@ def load(path: Path, catalog: Catalog) -> dict[str, Entry]:
             if given.id in entries:
                 first = list(entries).index(given.id) + 1
                 raise ValueError(f'the id "{given.id}" is already that of entry {first}')
-            if text.name(given.id) != given.id or "/" in given.id or given.id in (".", ".."):
-                raise ValueError(f"an id is up to {limits.NAME_BYTES} bytes of text, without /")
+            if text.name(given.id) != given.id or {".", ".."} & set(given.id.split("/")):
+                raise ValueError(f"an id is up to {limits.NAME_BYTES} bytes, with no part . or ..")
             job = catalog.get(given.job)
             entries[given.id] = Entry(given.id, job, job.parameters.check(given.params or {}))
     return entries
