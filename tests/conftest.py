@@ -1,3 +1,7 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.store.samples", "tests.store.reference")
+
 pytest_plugins = [
     "tests.servers.fixtures",
     "tests.store.azure.fixtures",

@@ -15,7 +15,8 @@ from tests.stores import on_sqlite
 @on_sqlite
 @pytest.mark.parametrize("passes_lifespan", [True, False])
 async def test_the_app_runs_jobs_when_mounted_in_another(address, passes_lifespan):
-    settings = jobledger.Settings(config=os.devnull, store=address.url, jobs=[JOBS], concurrency=1)
+    own = {"config": os.devnull, "store": address.url, "jobs": [JOBS], "concurrency": 1}
+    settings = jobledger.Settings(**own, defaults={"retry_on": (KeyError,)})
     jobs, host = jobledger.create_app(settings), FastAPI()
     host.mount("/jobs", jobs)
     client = httpx.AsyncClient(transport=httpx.ASGITransport(host), base_url="http://localhost")

@@ -101,7 +101,7 @@ def test_a_mistake_in_the_file_is_named(load, toml, cause):
 def test_a_variable_that_is_not_json_is_named(load, monkeypatch):
     monkeypatch.setenv("JOBLEDGER_TOKENS", "hunter2")
 
-    with pytest.raises(ConfigError, match='not valid JSON.*"tokens"'):
+    with pytest.raises(ConfigError, match=r'not valid JSON.*"tokens"'):
         load()
 
 

@@ -1,7 +1,5 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.store.samples", "tests.store.reference")
-
 
 @pytest.fixture
 async def replica(address, store):

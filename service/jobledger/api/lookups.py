@@ -137,7 +137,7 @@ def _job(deployment: Deployment, job: catalog.Job) -> Job:
         deployment.is_adhoc(job),
         it.exclusive,
         it.shared,
-        [kind if isinstance(kind, str) else kind.__name__ for kind in it.retry_on],
+        it.names(it.retry_on),
         it.max_retries,
         it.retry_max_delay,
         it.retry_lost,

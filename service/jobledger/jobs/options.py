@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
 from jobledger.jobs.validation import Table
 from jobledger.model import limits
@@ -35,6 +35,11 @@ class Options(Table):
     retention_days: float | None = Field(None, ge=0)
     max_log_lines: int = Field(_DEFAULT.max_log_lines, ge=1, le=limits.LOG_LINES)
     shared: bool = _DEFAULT.shared
+
+    @field_serializer("retry_on")
+    @staticmethod
+    def names(kinds: Sequence[str | type[BaseException]]) -> list[str]:
+        return [kind if isinstance(kind, str) else kind.__name__ for kind in kinds]
 
     def policy(self, default_retention_days: float) -> Policy:
         fields = {name: getattr(self, name) for name in Policy.__struct_fields__}
