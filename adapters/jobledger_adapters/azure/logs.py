@@ -119,11 +119,8 @@ async def _plan(
     lines: list[LogLine] = []
     for append, is_owner in zip(appends, accepted, strict=True):
         if is_owner and append.token != head.token:
-            if append.skipped:
-                head.dropped = head.last = head.last + append.skipped
             lines += append.lines
-            head.last += len(append.lines)
-            head.dropped = max(head.dropped, head.last - append.cap)
+            head.dropped, head.last = append.advance(head.dropped, head.last)
             head.token = append.token
     plan = Plan(accepted)
     if not lines:

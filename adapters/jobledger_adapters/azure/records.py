@@ -37,10 +37,7 @@ async def scan(ledger: Partition, kind: RecordKind, span: Span) -> list[Record]:
 
 
 def fits(write: RecordWrite, held: Row | None) -> bool:
-    if write.before is None or held is None:
-        return write.before is None and held is None
-    head = _decode_head(held.properties["head"])
-    return (head.time, head.revision) == (write.before.time, write.before.revision)
+    return write.fits(_decode_head(held.properties["head"]) if held else None)
 
 
 def put(plan: Plan[bool], write: RecordWrite, held: Row | None) -> None:

@@ -122,7 +122,8 @@ def _step(change: Change, now: int) -> Step[bool]:
     small = {records.row_key(write.key): write for write in change.records}
 
     async def plan(held: Held) -> Plan[bool]:
-        misfits = [key for key, write in runs.items() if not _fits(write, held[key], now)]
+        heads = {key: head_of(row) for key in runs if (row := held[key])}
+        misfits = [key for key, write in runs.items() if not write.fits(heads.get(key), now)]
         misfits += [key for key, write in small.items() if not records.fits(write, held[key])]
         if misfits:
             return Plan(False, grounds=misfits)
@@ -134,14 +135,6 @@ def _step(change: Change, now: int) -> Step[bool]:
         return plan
 
     return Step([*runs, *small], plan)
-
-
-def _fits(write: RunWrite, held: Row | None, now: int) -> bool:
-    if write.before is None or held is None:
-        return write.before is None and held is None
-    head = head_of(held)
-    same = (head.created_at, head.revision) == (write.before.created_at, write.before.revision)
-    return same and not expired(head.expires_at, now)
 
 
 def _put(plan: Plan[bool], run: Run, held: Row | None) -> None:

@@ -1,7 +1,7 @@
 """Creates a deployment's table, and refuses one of a newer format."""
 
 from jobledger.model.errors import ConfigError
-from jobledger.ports import FORMAT_VERSION
+from jobledger.ports import FORMAT_VERSION, check_format
 from jobledger_adapters.azure.connection import Rejected, Table
 from jobledger_adapters.azure.rows import Row, Write, payload
 
@@ -24,11 +24,7 @@ async def prepare(table: Table) -> None:
             f"{rejected}: check the endpoint and the credentials. An identity needs the role "
             "Storage Table Data Contributor"
         ) from None
-    if (found := int(row.body)) > FORMAT_VERSION:
-        raise ConfigError(
-            f"{table.label} has format {found}, which is newer than this jobledger's format "
-            f"{FORMAT_VERSION}: upgrade jobledger"
-        )
+    check_format(table.label, int(row.body))
 
 
 async def _format_row(table: Table) -> Row | None:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
-from jobledger.model import indexes
 from jobledger.model.changes import Change, Record, RecordKey, RecordKind
 from jobledger.model.events import Event, EventIndex, Stream
 from jobledger.model.indexes import Index, Span, Summary, Tally
@@ -45,8 +44,7 @@ class AzureStore:
         try:
             return await runs.commit(self._ledger, changes, now)
         finally:
-            dues = (indexes.lanes(write.after).main for c in changes for write in c.runs)
-            if any(due and indexes.is_start_lane(due.lane) for due in dues):
+            if any(change.makes_work for change in changes):
                 self._new_work.set()
 
     async def claim(self, lanes: Sequence[str], limit: int, claim: Claim) -> list[Run]:

@@ -12,7 +12,7 @@ def from_iso(name: str, text: object, zone: tzinfo = UTC) -> int | None:
         moment = datetime.fromisoformat(str(text))
     except ValueError:
         raise ValueError(f"{name} is no ISO time: {text!r:.80}") from None
-    return from_datetime(moment if moment.tzinfo else moment.replace(tzinfo=zone))
+    return from_datetime(moment, zone)
 
 
 def from_seconds(name: str, text: str | None) -> int | None:

@@ -1,4 +1,4 @@
-"""Batches and spans, as the arguments of the schema's functions."""
+"""Batches, as the arguments of the schema's functions."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 from msgspec import json
 
 from jobledger.model import codec, limits
-from jobledger.model.indexes import Span
 
 T = TypeVar("T")
 
@@ -45,13 +44,3 @@ def portions(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
             portion, total = [], 0
     if portion:
         yield portion
-
-
-def bounds(span: Span, *, descending: bool) -> tuple[int, str, int, int]:
-    """The position to start beyond, the time to end at, and the limit."""
-    # The cursor and the near bound become one position, so that the index is entered right there.
-    if descending:
-        start = (span.until + 1, "")
-        return *min(start, span.after or start), span.since, span.limit
-    start = (span.since, "")
-    return *max(start, span.after or start), span.until, span.limit

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from jobledger.model import codec
 from jobledger.model.events import Event, EventIndex
 from jobledger.model.indexes import Span
-from jobledger_adapters.postgres.arguments import bounds, columns, portions, text
+from jobledger_adapters.postgres.arguments import columns, portions, text
 from jobledger_adapters.postgres.connection import Database
 
 
@@ -23,5 +23,5 @@ async def append(db: Database, events: Sequence[Event]) -> list[bool]:
 
 
 async def scan(db: Database, index: EventIndex, span: Span) -> list[Event]:
-    rows = await db.call("scan_events", *index, *bounds(span, descending=index.descending))
+    rows = await db.call("scan_events", *index, *span.bounds(descending=index.descending))
     return [codec.decode_event(body) for (body,) in rows]

@@ -1,8 +1,7 @@
 """Looks for a deployment without creating it."""
 
 from jobledger_adapters.postgres.connection import CALL_SECONDS, Database
-
-_QUERY = "SELECT true FROM pg_tables WHERE schemaname = $1 AND tablename = 'ledger_meta'"
+from jobledger_adapters.postgres.schema import EXISTS
 
 
 async def exists(url: str, prefix: str) -> bool:
@@ -10,6 +9,6 @@ async def exists(url: str, prefix: str) -> bool:
     with db.opening():
         server = await db.connect()
         try:
-            return bool(await server.fetchval(_QUERY, prefix, timeout=CALL_SECONDS))
+            return bool(await server.fetchval(EXISTS, prefix, timeout=CALL_SECONDS))
         finally:
             server.terminate()

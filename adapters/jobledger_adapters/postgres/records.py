@@ -7,7 +7,7 @@ from msgspec import json
 
 from jobledger.model.changes import Record, RecordKey, RecordKind, RecordWrite
 from jobledger.model.indexes import Span
-from jobledger_adapters.postgres.arguments import Argument, Row, bounds, columns, text
+from jobledger_adapters.postgres.arguments import Argument, Row, columns, text
 from jobledger_adapters.postgres.connection import Database
 
 _decode = json.Decoder(Record).decode
@@ -23,7 +23,7 @@ async def get(db: Database, keys: Sequence[RecordKey]) -> list[Record | None]:
 
 
 async def scan(db: Database, kind: RecordKind, span: Span) -> list[Record]:
-    rows = await db.call("scan_records", kind, *bounds(span, descending=True))
+    rows = await db.call("scan_records", kind, *span.bounds(descending=True))
     return [_decode(body) for (body,) in rows]
 
 

@@ -11,13 +11,15 @@ from typing import TypeAlias
 import asyncpg
 
 from jobledger.model.errors import ConfigError
-from jobledger.ports import FORMAT_VERSION
+from jobledger.ports import FORMAT_VERSION, check_format
 from jobledger_adapters.postgres import connection
 from jobledger_adapters.postgres.connection import Database
 
 _Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
 OLDEST_SERVER = 14
+# Unlike `to_regclass`, this sees a table that was created while we waited for the lock.
+EXISTS = "SELECT true FROM pg_tables WHERE schemaname = $1 AND tablename = 'ledger_meta'"
 # A migration may have to rewrite a large table, and other replicas wait for it.
 _MIGRATION_SECONDS = 600
 
@@ -78,18 +80,12 @@ async def _check_server(server: _Connection, db: Database) -> None:
 
 
 async def _count_applied(server: _Connection, db: Database) -> int:
-    # Unlike `to_regclass`, this sees a table that was created while we waited for the lock.
-    exists = "SELECT true FROM pg_tables WHERE schemaname = $1 AND tablename = 'ledger_meta'"
-    if not await server.fetchval(exists, db.prefix):
+    if not await server.fetchval(EXISTS, db.prefix):
         return 0
     [(found, applied)] = await server.fetch(
         f'SELECT format, migration FROM "{db.prefix}".ledger_meta'
     )
-    if found > FORMAT_VERSION:
-        raise ConfigError(
-            f'the schema "{db.prefix}" of {db.name} has format {found}, which is newer than '
-            f"this jobledger's format {FORMAT_VERSION}: upgrade jobledger"
-        )
+    check_format(f'the schema "{db.prefix}" of {db.name}', found)
     return int(applied)
 
 

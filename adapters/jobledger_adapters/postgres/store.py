@@ -6,7 +6,7 @@ from jobledger.model.changes import Change, Record, RecordKey, RecordKind
 from jobledger.model.events import Event, EventIndex, Stream
 from jobledger.model.indexes import Index, Span, Summary, Tally
 from jobledger.model.logs import LogAppend, LogPage
-from jobledger.model.run import WAITING, Claim, Run
+from jobledger.model.run import Claim, Run
 from jobledger.ports import Inspection, Store
 from jobledger_adapters.postgres import events as event_table
 from jobledger_adapters.postgres import logs, records, runs, schema, upkeep
@@ -32,7 +32,7 @@ class PostgresStore:
 
     async def commit(self, changes: Sequence[Change], now: int) -> list[bool]:
         landed = await runs.commit(self._db, changes, now)
-        if any(won and _makes_work(change) for change, won in zip(changes, landed, strict=True)):
+        if any(won and change.makes_work for change, won in zip(changes, landed, strict=True)):
             self._hints.give()
         return landed
 
@@ -78,7 +78,3 @@ class PostgresStore:
     async def close(self) -> None:
         await self._hints.close()
         self._db.close()
-
-
-def _makes_work(change: Change) -> bool:
-    return any(w.after.state in WAITING and w.after.due_at is not None for w in change.runs)

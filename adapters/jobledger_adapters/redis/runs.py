@@ -7,7 +7,7 @@ from msgspec import Struct, json
 
 from jobledger.model import codec
 from jobledger.model.changes import Change, RunWrite
-from jobledger.model.indexes import EXPIRE, Index, Span, Summary, index_entries, is_start_lane
+from jobledger.model.indexes import EXPIRE, Index, Span, Summary, awaits_start, index_entries
 from jobledger.model.run import Claim, Origin, Run, State, expired
 from jobledger_adapters.redis import order, records
 from jobledger_adapters.redis.connection import Server
@@ -92,12 +92,8 @@ def _read(value: bytes) -> Run:
 def _write(write: RunWrite, now: int) -> tuple[object, ...]:
     before, run = write.before, write.after
     body, owner = codec.encode(run), run.owner
-    entries, starts = {}, False
-    for index, time in index_entries(run).items():
-        entries[_name(index)] = stamp(time)
-        starts = starts or (index.kind == "due" and is_start_lane(index.key))
     stub = _Stub(
-        entries,
+        {_name(index): stamp(time) for index, time in index_entries(run).items()},
         run.revision,
         run.job,
         run.queue,
@@ -118,7 +114,7 @@ def _write(write: RunWrite, now: int) -> tuple[object, ...]:
         body.decode(),
         stub.labeled and codec.encode(run.labels).decode(),
         _ttl(run.expires_at, now),
-        starts,
+        awaits_start(run),
     )
 
 

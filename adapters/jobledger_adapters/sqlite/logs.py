@@ -35,11 +35,9 @@ def append(db: Queries, appends: Sequence[LogAppend], now: int) -> list[bool]:
         accepted.append(True)
         if append.token == head.token:
             continue
-        if append.skipped:
-            head.dropped = head.last = head.last + append.skipped
-        added += [(head, n, line) for n, line in enumerate(append.lines, head.last + 1)]
-        head.last += len(append.lines)
-        head.dropped = max(head.dropped, head.last - append.cap)
+        head.dropped, head.last = append.advance(head.dropped, head.last)
+        first = head.last - len(append.lines) + 1
+        added += [(head, n, line) for n, line in enumerate(append.lines, first)]
         head.token = append.token
         moved[head.run_id] = head
 

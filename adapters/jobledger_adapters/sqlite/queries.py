@@ -57,17 +57,12 @@ def array(items: Iterable[object]) -> str:
 
 def page(span: Span, time: str, id: str, *, descending: bool) -> tuple[str, Params]:
     """The end of a query that selects `span` by these two columns, and its parameters."""
-    # The cursor and the near bound become one position, so that the index is entered right there.
     if descending:
-        start, end = (span.until + 1, ""), span.since
-        start = min(start, span.after or start)
         sql = f"({time}, {id}) < (:time, :id) AND {time} >= :end ORDER BY {time} DESC, {id} DESC"
     else:
-        start, end = (span.since, ""), span.until
-        start = max(start, span.after or start)
         sql = f"({time}, {id}) > (:time, :id) AND {time} <= :end ORDER BY {time}, {id}"
-    params: Params = {"time": start[0], "id": start[1], "end": end, "limit": span.limit}
-    return f"{sql} LIMIT :limit", params
+    start, beyond, end, limit = span.bounds(descending=descending)
+    return f"{sql} LIMIT :limit", {"time": start, "id": beyond, "end": end, "limit": limit}
 
 
 class Queries:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from msgspec import json
 
 from jobledger.model import codec, lifecycle
-from jobledger.model.changes import Change, Record, RecordWrite, RunWrite
-from jobledger.model.indexes import Index, Span, Summary, is_start_lane, lanes, slot_of
-from jobledger.model.run import Claim, Origin, Run, State, expired
+from jobledger.model.changes import Change
+from jobledger.model.indexes import Index, Span, Summary, awaits_start, lanes, slot_of
+from jobledger.model.run import Claim, Origin, Run, State
 from jobledger_adapters.sqlite import records
 from jobledger_adapters.sqlite.queries import Queries, Value, array, page
 
@@ -56,8 +56,8 @@ def commit(db: Queries, changes: Sequence[Change], now: int) -> tuple[list[bool]
     written: dict[str, Run] = {}
     landed = []
     for change in changes:
-        fits = all(_run_fits(w, held.get(w.after.id), now) for w in change.runs) and all(
-            _record_fits(w, held_records[w.key]) for w in change.records
+        fits = all(w.fits(held.get(w.after.id), now) for w in change.runs) and all(
+            w.fits(held_records[w.key]) for w in change.records
         )
         landed.append(fits)
         if fits:
@@ -67,7 +67,7 @@ def commit(db: Queries, changes: Sequence[Change], now: int) -> tuple[list[bool]
 
     _put(db, written.values())
     records.put(db, {key: new for key, new in held_records.items() if new is not stored[key]})
-    starts = any((due := lanes(run).main) and is_start_lane(due.lane) for run in written.values())
+    starts = any(map(awaits_start, written.values()))
     if starts:
         db.execute("count_start")
     return landed, starts
@@ -90,21 +90,6 @@ def scan(db: Queries, index: Index, span: Span) -> list[Summary]:
     sql, params = page(span, time, "id", descending=index.descending)
     rows = db.bodies("scan_runs", {**params, "key": index.key}, index=holds, time=time, page=sql)
     return [Summary(*row) for row in sorted(map(_decode_summary, rows), reverse=index.descending)]
-
-
-def _run_fits(write: RunWrite, held: _Version | Run | None, now: int) -> bool:
-    before = write.before
-    if before is None or held is None:
-        return before is held
-    same = held.created_at == before.created_at and held.revision == before.revision
-    return same and not expired(held.expires_at, now)
-
-
-def _record_fits(write: RecordWrite, held: Record | None) -> bool:
-    before = write.before
-    if before is None or held is None:
-        return before is held
-    return held.time == before.time and held.revision == before.revision
 
 
 def _put(db: Queries, runs: Iterable[Run]) -> None:

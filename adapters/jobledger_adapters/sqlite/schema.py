@@ -1,7 +1,6 @@
 """Creates a deployment's tables, and refuses those of a newer format."""
 
-from jobledger.model.errors import ConfigError
-from jobledger.ports import FORMAT_VERSION
+from jobledger.ports import FORMAT_VERSION, check_format
 from jobledger_adapters.sqlite.queries import Queries, statement
 
 
@@ -12,9 +11,4 @@ def prepare(db: Queries) -> None:
         for sql in statement("create_schema", db.prefix).split("\n\n"):
             db.connection.execute(sql)
         db.execute("set_format", format=FORMAT_VERSION)
-    found = db.number("get_format")
-    if found > FORMAT_VERSION:
-        raise ConfigError(
-            f'the SQLite store with the prefix "{db.prefix}" has format {found}, which is newer '
-            f"than this jobledger's format {FORMAT_VERSION}: upgrade jobledger"
-        )
+    check_format(f'the SQLite store with the prefix "{db.prefix}"', db.number("get_format"))

@@ -1,32 +1,25 @@
 """Routes for runs that are executed elsewhere."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import Query, Response
 from pydantic import AfterValidator, ConfigDict, Field, SkipValidation, ValidationError
 
 from jobledger.api import problems
-from jobledger.api.queries import Timed
+from jobledger.api.queries import Timed, storable_time
 from jobledger.api.routing import WITH_BODY, Call, Input, RunId, answer, routes
 from jobledger.ledger import events, ingest, reported_logs, views
 from jobledger.ledger.submit import check_labels
 from jobledger.model import limits, run_events
 from jobledger.model.facts import Reading
-from jobledger.model.times import MAX_TIME, from_datetime
+from jobledger.model.times import from_datetime
 
 group = routes("events")
 
 
-def _storable(moment: datetime) -> datetime:
-    moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-    if from_datetime(moment) == MAX_TIME:
-        raise ValueError("must be before the year 2255")
-    return moment
-
-
-Moment = Annotated[datetime, AfterValidator(_storable)]
+Moment = Annotated[datetime, AfterValidator(storable_time)]
 
 
 class RunEvent(Input):

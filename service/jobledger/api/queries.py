@@ -1,6 +1,6 @@
-"""The query parameters that several routes take."""
+"""The parameters that several routes take."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated
 
 from fastapi import Header, Query
@@ -27,6 +27,12 @@ IdempotencyKey = Annotated[
 ]
 
 
+def storable_time(moment: datetime) -> datetime:
+    if from_datetime(moment) == MAX_TIME:
+        raise ValueError("must be before the year 2255")
+    return moment
+
+
 class Paged(Input):
     limit: int = Field(50, ge=1, le=limits.BATCH_ITEMS)
     cursor: str | None = None
@@ -47,6 +53,4 @@ class Timed(Paged):
 
 
 def _time(moment: datetime | None, default: int) -> int:
-    if moment is None:
-        return default
-    return from_datetime(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+    return default if moment is None else from_datetime(moment)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from fastapi import Response
 from pydantic import (
+    AfterValidator,
     AwareDatetime,
     ConfigDict,
     Field,
@@ -16,13 +17,13 @@ from pydantic import (
 
 from jobledger.api import problems
 from jobledger.api.problems import Problem
-from jobledger.api.queries import IdempotencyKey, Wait
+from jobledger.api.queries import IdempotencyKey, Wait, storable_time
 from jobledger.api.routing import WITH_BODY, Call, Input, RunId, answer, routes
 from jobledger.ledger import status, submit, views
 from jobledger.model import limits
 from jobledger.model.errors import NotFound, Refusal, StoreUnavailable
 from jobledger.model.run import Run
-from jobledger.model.times import MAX_TIME, from_datetime
+from jobledger.model.times import from_datetime
 
 group = routes("runs")
 
@@ -40,7 +41,7 @@ class RunRequest(Input):
     params: dict[str, Any] = Field({})
     once: str | None = None
     """A key that may run only once, ever."""
-    run_at: AwareDatetime | None = None
+    run_at: Annotated[AwareDatetime, AfterValidator(storable_time)] | None = None
     """Do not start before this time."""
     labels: dict[str, str] = Field({})
 
@@ -48,13 +49,6 @@ class RunRequest(Input):
     @classmethod
     def _null_is_empty(cls, value: object) -> object:
         return {} if value is None else value
-
-    @field_validator("run_at")
-    @classmethod
-    def _can_be_stored(cls, moment: AwareDatetime | None) -> AwareDatetime | None:
-        if moment is not None and from_datetime(moment) == MAX_TIME:
-            raise ValueError("must be before the year 2255")
-        return moment
 
     def plain(self) -> submit.Request:
         run_at = from_datetime(self.run_at) if self.run_at else None

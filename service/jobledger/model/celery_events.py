@@ -1,7 +1,7 @@
 """Events as Celery emits them."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Final
 
 from msgspec import Raw, json
@@ -158,10 +158,9 @@ def _error(data: dict[str, Any]) -> Error:
 
 def _iso_time(value: Any) -> int | None:
     try:
-        moment = datetime.fromisoformat(value)
+        return from_datetime(datetime.fromisoformat(value))
     except (TypeError, ValueError):
         return None
-    return from_datetime(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
 
 
 def _timestamp(value: Any) -> int | None:

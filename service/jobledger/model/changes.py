@@ -1,11 +1,11 @@
 """What a store writes atomically: versions of runs and of small records."""
 
-from typing import Final, Literal, NamedTuple, get_args
+from typing import Final, Literal, NamedTuple, Protocol, get_args
 
 from msgspec import Raw, Struct
 
-from jobledger.model.indexes import Position
-from jobledger.model.run import Run, Stored
+from jobledger.model.indexes import Position, awaits_start
+from jobledger.model.run import Run, Stored, expired
 
 RecordKind = Literal["guard", "lock", "worker", "schedule", "cooldown", "marker"]
 RECORD_KINDS: Final[tuple[RecordKind, ...]] = get_args(RecordKind)
@@ -36,6 +36,22 @@ class Record(Stored, frozen=True):
         return Position(self.time, self.id)
 
 
+class RunVersion(Protocol):
+    @property
+    def created_at(self) -> int: ...
+    @property
+    def revision(self) -> int: ...
+    @property
+    def expires_at(self) -> int | None: ...
+
+
+class RecordVersion(Protocol):
+    @property
+    def time(self) -> int: ...
+    @property
+    def revision(self) -> int: ...
+
+
 class RunWrite(Struct, frozen=True, gc=False):
     """Replaces `before`, or creates the run if that is None.
 
@@ -45,6 +61,12 @@ class RunWrite(Struct, frozen=True, gc=False):
 
     before: Run | None
     after: Run
+
+    def fits(self, held: RunVersion | None, now: int) -> bool:
+        if (before := self.before) is None or held is None:
+            return before is None and held is None
+        same = held.created_at == before.created_at and held.revision == before.revision
+        return same and not expired(held.expires_at, now)
 
 
 class RecordWrite(Struct, frozen=True, gc=False):
@@ -62,12 +84,21 @@ class RecordWrite(Struct, frozen=True, gc=False):
         assert record is not None
         return record.key
 
+    def fits(self, held: RecordVersion | None) -> bool:
+        if (before := self.before) is None or held is None:
+            return before is None and held is None
+        return held.time == before.time and held.revision == before.revision
+
 
 class Change(Struct, frozen=True, gc=False):
     """Writes that all land or all fail. Each run and record appears once."""
 
     runs: tuple[RunWrite, ...] = ()
     records: tuple[RecordWrite, ...] = ()
+
+    @property
+    def makes_work(self) -> bool:
+        return any(awaits_start(write.after) for write in self.runs)
 
     def __add__(self, other: "Change") -> "Change":
         return Change(self.runs + other.runs, self.records + other.records)

@@ -27,8 +27,9 @@ def start_lane(queue: str, *, shared: bool = False) -> str:
     return f"{'shared' if shared else 'start'}:{queue}"
 
 
-def is_start_lane(lane: str) -> bool:
-    return lane.startswith(("start:", "shared:"))
+def awaits_start(run: Run) -> bool:
+    """Whether a start lane holds it."""
+    return run.due_at is not None and run.state != "running" and run.expires_at is None
 
 
 class Position(NamedTuple):
@@ -61,6 +62,17 @@ class Span(Struct, frozen=True):
     # Only entries with `since <= time <= until`.
     since: int = 0
     until: int = MAX_TIME
+
+    def bounds(self, *, descending: bool) -> tuple[int, str, int, int]:
+        """The time and id to start beyond, the time to end at, and the limit.
+
+        The cursor and the near bound become one position, so that an index is entered right there.
+        """
+        if descending:
+            start = (self.until + 1, "")
+            return *min(start, self.after or start), self.since, self.limit
+        start = (self.since, "")
+        return *max(start, self.after or start), self.until, self.limit
 
 
 class Due(NamedTuple):
@@ -141,9 +153,8 @@ def _main(run: Run) -> Due | None:
         return Due(EXPIRE, run.expires_at)
     if run.due_at is None:
         return None
-    if run.state == "running":
-        return Due(LEASE, run.due_at)
-    return Due(start_lane(run.queue, shared=run.policy.shared), run.due_at)
+    lane = start_lane(run.queue, shared=run.policy.shared) if awaits_start(run) else LEASE
+    return Due(lane, run.due_at)
 
 
 def _window(run: Run) -> Due | None:

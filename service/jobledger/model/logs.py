@@ -35,6 +35,13 @@ class LogAppend(Struct, frozen=True):
     # older lines with them, so that what is kept has no gap.
     skipped: int = 0
 
+    def advance(self, dropped: int, last: int) -> tuple[int, int]:
+        """A log's count of dropped lines and its last number, after this append."""
+        if self.skipped:
+            dropped = last = last + self.skipped
+        last += len(self.lines)
+        return max(dropped, last - self.cap), last
+
 
 class LogPage(Struct, frozen=True):
     """Consecutive lines, oldest first. Lines are numbered from 1."""

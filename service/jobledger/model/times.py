@@ -1,7 +1,7 @@
 """Time is whole microseconds since 1970 in UTC, from 0 to MAX_TIME."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 
 Clock = Callable[[], int]
 
@@ -27,8 +27,10 @@ def days_later(time: int, days: float) -> int:
     return later(time, days * 86_400)
 
 
-def from_datetime(moment: datetime) -> int:
-    return clamp((moment - _EPOCH) // _MICROSECOND)
+def from_datetime(moment: datetime, zone: tzinfo = UTC) -> int:
+    """`zone` is that of a moment which names none."""
+    aware = moment if moment.tzinfo else moment.replace(tzinfo=zone)
+    return clamp((aware - _EPOCH) // _MICROSECOND)
 
 
 def to_datetime(time: int) -> datetime:

@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from jobledger.model.changes import Change, Record, RecordKey, RecordKind
+from jobledger.model.errors import ConfigError
 from jobledger.model.events import Event, EventIndex, Stream
 from jobledger.model.indexes import Index, Span, Summary, Tally
 from jobledger.model.logs import LogAppend, LogPage
@@ -15,6 +16,14 @@ from jobledger.model.run import Claim, Run
 FORMAT_VERSION = 1
 
 SizeKind = Literal["runs", "logs", "events", "heartbeats", "records"]
+
+
+def check_format(holder: object, found: int) -> None:
+    if found > FORMAT_VERSION:
+        raise ConfigError(
+            f"{holder} has format {found}, which is newer than this jobledger's format "
+            f"{FORMAT_VERSION}: upgrade jobledger"
+        )
 
 
 class Size(Struct, frozen=True):

@@ -16,7 +16,7 @@ from jobledger.model.changes import Record
 from jobledger.model.errors import ConfigError
 from jobledger.model.events import Event
 from jobledger.model.run import Run
-from jobledger.ports import FORMAT_VERSION
+from jobledger.ports import FORMAT_VERSION, check_format
 
 SUFFIXES = (".jsonl", ".jsonl.gz")
 
@@ -102,11 +102,7 @@ def _check_header(path: Path, line: bytes) -> None:
         found = json.decode(line, type=_Header).jobledger_backup
     except (DecodeError, UnicodeError, RecursionError):
         raise ConfigError(f"{path} is not a jobledger backup: it lacks the header") from None
-    if found > FORMAT_VERSION:
-        raise ConfigError(
-            f"{path} has format {found}, which is newer than this jobledger's format "
-            f"{FORMAT_VERSION}: upgrade jobledger"
-        )
+    check_format(path, found)
 
 
 def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
