@@ -5,9 +5,11 @@ from urllib.parse import urlsplit
 
 import pytest
 from celery import Celery
+from celery.events import get_exchange
 
 from jobledger.ledger.lost_tasks import Hearing
 from jobledger.ledger.monitor import Consumer
+from jobledger.model import limits
 from jobledger.model.errors import StoreUnavailable
 from jobledger.ports.engine import BrokerUnavailable
 from jobledger_adapters.celery import monitor as adapter
@@ -20,16 +22,21 @@ PASSES = 240
 
 
 @contextlib.asynccontextmanager
-async def consuming(ledger, url):
+async def subscribed(ledger, url):
     monitor = adapter.open_monitor(url, ledger.settings.store_prefix)
     try:
-        consumer = Consumer(ledger, monitor, Hearing(ledger.clock, 30))
         # The broker's first answer shows that the subscription stands.
         while not (await monitor.receive()).caught_up:
             pass
-        yield consumer
+        yield monitor
     finally:
         await monitor.close()
+
+
+@contextlib.asynccontextmanager
+async def consuming(ledger, url):
+    async with subscribed(ledger, url) as monitor:
+        yield Consumer(ledger, monitor, Hearing(ledger.clock, 30))
 
 
 def emit(url, task_id):
@@ -63,6 +70,22 @@ async def test_batch_is_kept_through_a_store_outage(ledger, request, monkeypatch
         with store_down(ledger, monkeypatch):
             await passes(consumer)
         await passes(consumer, lambda: ledger.find("t1"))
+
+
+@pytest.mark.parametrize("broker", ["redis_url", "rabbitmq_url"])
+async def test_backlog_comes_in_order_and_a_batch_at_a_time(ledger, request, broker):
+    url, sent = request.getfixturevalue(broker), list(range(3 * limits.BATCH_ITEMS))
+    async with subscribed(ledger, url) as monitor:
+        with Celery(broker=url, set_as_current=False).connection_for_write() as connection:
+            producer = connection.Producer(exchange=get_exchange(connection))
+            for first in range(0, len(sent), 100):
+                producer.publish(sent[first : first + 100], routing_key="task.multi")
+        batches = []
+        while sum(map(len, batches)) < len(sent):
+            batches.append((await monitor.receive()).events)
+            await monitor.acknowledge()
+    assert [event for batch in batches for event in batch] == sent
+    assert max(map(len, batches)) <= limits.BATCH_ITEMS
 
 
 async def test_rabbitmq_keeps_a_batch_until_it_is_stored(ledger, rabbitmq_url, monkeypatch):

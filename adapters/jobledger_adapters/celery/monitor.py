@@ -5,6 +5,7 @@ import contextlib
 import json
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -107,8 +108,8 @@ class _Subscription:
         self._connection = connection
         self._channel = channel = connection.default_channel
         self._durable = durable = connection.transport.driver_type == "amqp"
-        self._events: list[object] = []
-        self._bytes = 0
+        # One read from Redis brings its whole backlog, which waits here to be cut into batches.
+        self._unread: deque[Any] = deque()
         self._enable_at = 0.0
         self._silent_seconds = 0.0
         # The tag of the last message that is not acknowledged.
@@ -120,28 +121,40 @@ class _Subscription:
         echo = Queue(echo_name, _CONTROL, durable=False, exclusive=durable, auto_delete=True)
         if durable:
             channel.basic_qos(0, _PREFETCH, False)
-        Consumer(channel, [queue], no_ack=not durable, on_message=self._take).consume()
+        Consumer(channel, [queue], no_ack=not durable, on_message=self._unread.append).consume()
         Consumer(channel, [echo], no_ack=True, on_message=lambda _: None).consume()
 
     def receive(self) -> Heard:
-        if time.monotonic() >= self._enable_at:
-            # Again and again, since a worker that starts later has its task events off.
-            _command(self._channel, "enable_events")
-            self._enable_at = time.monotonic() + _ENABLE_SECONDS
-        if not self._drain(_IDLE_SECONDS):
-            self._silent_seconds += _IDLE_SECONDS
-            if self._silent_seconds >= _DEAF_SECONDS:
-                raise TimeoutError(f"nothing came back for {_DEAF_SECONDS} s")
+        if not self._unread and not self._listen():
             return Heard([], False)
-        self._silent_seconds, more = 0, True
-        while more and len(self._events) < limits.BATCH_ITEMS and self._bytes < limits.BODY_BYTES:
-            more = self._drain(_LULL_SECONDS)
-        events, self._events, self._bytes = self._events, [], 0
-        return Heard(events, not more)
+        events: list[object] = []
+        size = 0
+        while len(events) < limits.BATCH_ITEMS and size < limits.BODY_BYTES:
+            if self._unread:
+                message = self._unread.popleft()
+                if self._durable:
+                    self.owed = message.delivery_tag
+                events += _events_of(message)
+                size += len(message.body or b"")
+            elif not self._drain(_LULL_SECONDS):
+                return Heard(events, True)
+        return Heard(events, False)
 
     def acknowledge(self) -> None:
         self._channel.basic_ack(self.owed, multiple=True)
         self.owed = None
+
+    def _listen(self) -> bool:
+        """Whether anything came."""
+        if time.monotonic() >= self._enable_at:
+            # Again and again, since a worker that starts later has its task events off.
+            _command(self._channel, "enable_events")
+            self._enable_at = time.monotonic() + _ENABLE_SECONDS
+        heard = self._drain(_IDLE_SECONDS)
+        self._silent_seconds = 0 if heard else self._silent_seconds + _IDLE_SECONDS
+        if self._silent_seconds >= _DEAF_SECONDS:
+            raise TimeoutError(f"nothing came back for {_DEAF_SECONDS} s")
+        return heard
 
     def _drain(self, seconds: float) -> bool:
         try:
@@ -150,16 +163,14 @@ class _Subscription:
             return False
         return True
 
-    def _take(self, message: Any) -> None:
-        """The body is parsed here and never by kombu, which would unpickle if a message said so."""
-        if self._durable:
-            self.owed = message.delivery_tag
-        body, parsed = message.body or b"", None
-        if message.content_type == "application/json" and len(body) <= limits.BODY_BYTES:
-            with contextlib.suppress(ValueError, RecursionError):
-                parsed = json.loads(body)
-        self._bytes += len(body)
-        self._events += parsed if isinstance(parsed, list) else [parsed]
+
+def _events_of(message: Any) -> list[object]:
+    """The body is parsed here and never by kombu, which would unpickle if a message said so."""
+    body, parsed = message.body or b"", None
+    if message.content_type == "application/json" and len(body) <= limits.BODY_BYTES:
+        with contextlib.suppress(ValueError, RecursionError):
+            parsed = json.loads(body)
+    return parsed if isinstance(parsed, list) else [parsed]
 
 
 def _command(channel: Any, method: str, **arguments: object) -> None:
