@@ -88,6 +88,7 @@ def test_a_time_that_is_skipped_or_repeated_gives_one_tick(load):
         ("task: echo\n  schedule: {interval: {days: 1}, cron: {}}", "either a cron or an interval"),
         ("task: echo\n  schedule: {cron: {}}\n  timezone: Europe/Pariss", '"Europe/Paris"?'),
         ("task: echo\n  schedule: {cron: {}}\ns: {}", ' line 4: the key "s" appears twice'),
+        ("task: echo\n\tschedule: {cron: {}}", "indented with both tabs and spaces"),
         ("task: !!python/name:os.system", " line 2: could not determine a constructor"),
     ],
 )

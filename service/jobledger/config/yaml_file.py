@@ -9,6 +9,8 @@ import yaml
 from jobledger.config.files import read_text
 from jobledger.model.errors import ConfigError
 
+_INDENT = re.compile(r"(?m)^[ \t]+")
+
 
 class _Loader(yaml.CSafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -35,14 +37,16 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 
 def load(path: Path) -> Any:
-    # YAML forbids tabs in indentation, and editors insert them.
-    text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(), read_text(path))
+    text = read_text(path)
     try:
-        return yaml.load(text, _Loader)
+        # YAML forbids tabs in indentation, and editors insert them.
+        return yaml.load(_INDENT.sub(lambda indent: indent[0].expandtabs(), text), _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         is_star = "alias" in f"{error.context} {error.problem}"
         cause = "put quotes around a value that starts with *" if is_star else error.problem
+        if len(set("".join(_INDENT.findall(text)))) > 1:
+            cause = f"{cause} (the file is indented with both tabs and spaces)"
         raise ConfigError(f"{path} line {line}: {cause}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise ConfigError(f"{path}: {error}") from None
