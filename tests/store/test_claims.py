@@ -96,7 +96,7 @@ async def test_only_waiting_runs_are_claimed(store):
     await put(store, canceled, postponed, reported, running("running"), finished("finished"))
     changes = [
         update(canceled, lifecycle.cancel(canceled, NOW, "ann")),
-        update(postponed, lifecycle.postpone(postponed, NOW + 2 * DAY)),
+        update(postponed, lifecycle.revise(postponed, due_at=NOW + 2 * DAY)),
     ]
     assert await store.commit(changes, NOW) == [True, True]
     assert await claimed_ids(store, claim=Claim("w", NOW + DAY, NOW + 2 * DAY)) == []

@@ -89,7 +89,7 @@ def retry(run, now):
         return finish(run, now, "retry")
     if run.finished:
         return lifecycle.revise(run, runtime=Runtime("kubernetes", {}, retry_at=now + DAY))
-    return lifecycle.postpone(run, now + DAY)
+    return lifecycle.revise(run, due_at=now + DAY)
 
 
 def cancel(run, now):

@@ -57,11 +57,6 @@ def renew(run: Run, lease_until: int, progress: Progress | None) -> Run:
     return revise(run, due_at=lease_until, progress=progress)
 
 
-def postpone(run: Run, until: int) -> Run:
-    """Keeps a waiting run out of its lane's head."""
-    return revise(run, due_at=until)
-
-
 def hand_back(run: Run, now: int, until: int) -> Run:
     """Undoes a claim under which nothing was executed, so that it spends no attempt."""
     first = run.attempt == 1
