@@ -104,6 +104,9 @@ class Pod:
         return HOST if variable["value"] == "0.0.0.0" else self._local(variable["value"])
 
     def _local(self, value):
+        # The checkout stands for the image, even if it lies below a mount point such as /tmp.
+        if value.startswith(f"{ROOT}/"):
+            return value
         scheme = "sqlite:///" if value.startswith("sqlite:") else ""
         path = value.removeprefix(scheme)
         is_mounted = any(f"{path}/".startswith(f"{mount}/") for mount in self._mounts.values())
