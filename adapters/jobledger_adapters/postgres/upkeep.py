@@ -7,6 +7,7 @@ from jobledger.model.events import Stream
 from jobledger.model.indexes import Tally
 from jobledger.ports import Inspection, Size, SizeKind
 from jobledger_adapters.postgres.connection import Database
+from jobledger_adapters.slices import remove_in_slices
 
 # The most log chunks or events that one call removes, so that it ends well within its timeout.
 SLICE = 2000
@@ -28,14 +29,11 @@ async def purge(db: Database, ids: Sequence[str], now: int) -> int:
 
 
 async def prune_events(db: Database, stream: Stream, until: int, limit: int) -> int:
-    total = 0
-    while total < limit:
-        size = min(limit - total, SLICE)
+    async def remove(size: int) -> int:
         [(removed,)] = await db.call("prune_events", stream, until, size)
-        total += removed
-        if removed < size:
-            break
-    return total
+        return int(removed)
+
+    return await remove_in_slices(remove, limit, SLICE)
 
 
 async def tally(db: Database) -> dict[Tally, int]:

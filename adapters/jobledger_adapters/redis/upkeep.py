@@ -1,6 +1,7 @@
 """Removing what has expired, counting what is left, and judging the server's settings."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import get_args
 
 from msgspec import convert
@@ -11,6 +12,7 @@ from jobledger.model.times import SECOND
 from jobledger.ports import Inspection, Size, SizeKind
 from jobledger_adapters.redis import order
 from jobledger_adapters.redis.connection import Server
+from jobledger_adapters.slices import remove_in_slices
 
 # The most runs or events that one script removes, since every other client waits for it.
 _SLICE = 250
@@ -24,14 +26,8 @@ async def purge(server: Server, ids: Sequence[str], now: int) -> int:
 
 
 async def prune_events(server: Server, stream: Stream, until: int, limit: int) -> int:
-    total = 0
-    while total < limit:
-        size = min(limit - total, _SLICE)
-        removed = await server.call("prune_events", stream, order.through(until), size)
-        total += removed
-        if removed < size:
-            break
-    return total
+    remove = partial(server.call, "prune_events", stream, order.through(until))
+    return await remove_in_slices(remove, limit, _SLICE)
 
 
 async def tally(server: Server) -> dict[Tally, int]:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 
 from jobledger.model.changes import Change, Record, RecordKey, RecordKind
 from jobledger.model.errors import StoreUnavailable
@@ -12,6 +11,7 @@ from jobledger.model.indexes import Index, Span, Summary, Tally
 from jobledger.model.logs import LogAppend, LogPage
 from jobledger.model.run import Claim, Run
 from jobledger.ports import Inspection, Store
+from jobledger_adapters.slices import remove_in_slices
 from jobledger_adapters.sqlite import events as event_table
 from jobledger_adapters.sqlite import logs, records, runs, schema, upkeep
 from jobledger_adapters.sqlite.connection import Database, path_of
@@ -71,15 +71,10 @@ class SqliteStore:
         return await self._db.read(lambda db: event_table.scan(db, index, span))
 
     async def prune_events(self, stream: Stream, until: int, limit: int) -> int:
-        total = 0
-        while total < limit:
-            size = min(limit - total, upkeep.SLICE)
-            prune = partial(upkeep.prune_events, stream=stream, until=until, limit=size)
-            removed = await self._db.write(prune)
-            total += removed
-            if removed < size:
-                break
-        return total
+        async def remove(size: int) -> int:
+            return await self._db.write(lambda db: upkeep.prune_events(db, stream, until, size))
+
+        return await remove_in_slices(remove, limit, upkeep.SLICE)
 
     async def get_records(self, keys: Sequence[RecordKey]) -> list[Record | None]:
         return await self._db.read(lambda db: records.get(db, keys))
