@@ -20,6 +20,7 @@ RecordKind = Literal[
     "wakeup",
     "pause",
     "monitor",
+    "audit",
     # Of automations, with "cooldown": see `model/alerts.py`.
     "suppressed",
     "digest",

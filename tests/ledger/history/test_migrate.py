@@ -59,6 +59,7 @@ async def test_ring_through_every_store_and_a_backup_changes_no_answer(
         b'"last":{"summary":"","placeholders":{}}}',
         "receipt": b"[]",
         "monitor": b'{"name":"backup","since":1,"checked_until":1}',
+        "audit": b'{"by":"ops","action":"run.delete"}',
         "waiter": b'["a","b",1,0]',
     }
     await put(first.store, *(record("any", kind=it, body=bodies.get(it, b"{}")) for it in unused))

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from jobledger.model import limits
 from jobledger.model.alerts import Digest
+from jobledger.model.audit import AuditEntry
 from jobledger.model.changes import Record, RecordKind
 from jobledger.model.guards import Guard, Lock
 from jobledger.model.indexes import EXPIRE, Index, Span, Summary, Tally, summary
@@ -59,6 +60,7 @@ BODY_TYPES: dict[RecordKind, Any] = {
     "pause": PauseOf,
     "monitor": MonitorState,
     "digest": Digest,
+    "audit": AuditEntry,
 }
 LOST_LINE = "[this line is damaged in the store, and cannot be shown]"
 
