@@ -3,6 +3,7 @@
 import errno
 import re
 import ssl
+from collections.abc import Mapping
 from typing import Any, cast
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
@@ -10,7 +11,7 @@ import redis
 from celery import Celery
 from kombu import Connection, Exchange, Queue
 
-from jobledger.model.errors import ConfigError
+from jobledger.model.errors import ConfigError, suggestion
 from jobledger.ports.engine import BrokerUnavailable
 
 TASK = "jobledger.attempt"
@@ -26,9 +27,22 @@ _SCHEMES = {
     "amqps": "amqps",
     "redis": "redis",
     "rediss": "rediss",
+    "sentinel": "sentinel",
 }
 # What kombu takes in a URL's query, besides the `ssl_*` options of redis-py.
 _OPTIONS = ("heartbeat", "login_method", "ssl", "virtual_host")
+# The transport options that say where a Redis broker and its messages are.
+_TRANSPORT_OPTIONS = (
+    "fanout_patterns",
+    "fanout_prefix",
+    "global_keyprefix",
+    "master_name",
+    "min_other_sentinels",
+    "priority_steps",
+    "sentinel_fanout_compat",
+    "sentinel_kwargs",
+    "sep",
+)
 _FORM = (
     "broker_url is not like amqp://USER:PASSWORD@HOST:5672/VHOST or redis://HOST:6379/0"
     " (amqps and rediss for TLS; percent-encode the password)"
@@ -64,15 +78,20 @@ class _Queue(Queue):
 
 
 class Broker:
-    """Parses a broker's URL, or several of one RabbitMQ cluster with `;` between them."""
+    """Parses a broker's URL, or several with `;` between them: RabbitMQ's nodes, or sentinels."""
 
-    def __init__(self, url: str, prefix: str) -> None:
+    def __init__(self, url: str, prefix: str, options: Mapping[str, Any] | None = None) -> None:
+        """`options` are a monitored app's transport options. The engine has none."""
         self._nodes = [_parse(it) for it in re.split(r";\s*(?=\w+://)", url.strip().rstrip(";"))]
         self._parts = self._nodes[0]
-        if len(self._nodes) > 1 and any(node.scheme != "amqp" for node in self._nodes):
+        schemes = {node.scheme for node in self._nodes}
+        if len(self._nodes) > 1 and schemes not in ({"amqp"}, {"sentinel"}):
             raise ConfigError(
-                "broker_url lists several addresses, which works only with amqp://: give one"
+                "broker_url lists several addresses, which works only with amqp:// or"
+                " sentinel://: give one"
             )
+        _check_options(self._parts.scheme, options)
+        self._options = options or {}
         self.place = ", ".join(node.netloc.rpartition("@")[2] for node in self._nodes)
         self._url = [node.geturl() for node in self._nodes]
         self._namespace = f"jobledger.{prefix}"
@@ -130,14 +149,29 @@ class Broker:
     def _transport_options(self) -> dict[str, Any]:
         if self._parts.scheme.startswith("amqp"):
             return {}
+        waits = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
         return {
-            "socket_timeout": TIMEOUT_SECONDS,
-            "socket_connect_timeout": TIMEOUT_SECONDS,
+            **self._options,
+            **waits,
+            "sentinel_kwargs": waits | self._options.get("sentinel_kwargs", {}),
             # With the usual keys, this app would redeliver another's tasks by its own timeout.
             "unacked_key": f"{self._namespace}.unacked",
             "unacked_index_key": f"{self._namespace}.unacked_index",
             "unacked_mutex_key": f"{self._namespace}.unacked_mutex",
         }
+
+
+def _check_options(scheme: str, options: Mapping[str, Any] | None) -> None:
+    if scheme == "sentinel" and options is None:
+        raise ConfigError("broker_url cannot be sentinel:// for the engine: give redis://")
+    for name in options or ():
+        if scheme.startswith("amqp") or name not in _TRANSPORT_OPTIONS:
+            raise ConfigError(
+                f'celery_transport_options has "{name}"{suggestion(name, _TRANSPORT_OPTIONS)},'
+                " which is not used: remove it"
+            )
+    if scheme == "sentinel" and "master_name" not in (options or ()):
+        raise ConfigError("broker_url is sentinel://: add master_name to celery_transport_options")
 
 
 def _parse(url: str) -> SplitResult:

@@ -1,4 +1,4 @@
-"""Hears an existing Celery app's events on RabbitMQ or Redis, and revokes its tasks."""
+"""Receives an existing Celery app's events from RabbitMQ or Redis."""
 
 import asyncio
 import contextlib
@@ -11,11 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from celery.events.event import get_exchange
-from kombu import Consumer, Exchange, Producer, Queue
+from kombu import Consumer, Queue
 
 from jobledger.model import limits
 from jobledger.model.errors import ConfigError
-from jobledger.ports.monitor import Monitor, ReceivedEvents
+from jobledger.ports.monitor import AppSettings, Monitor, ReceivedEvents
+from jobledger_adapters.celery.client import Client
 from jobledger_adapters.celery.engine_app import TIMEOUT_SECONDS, Broker
 
 T = TypeVar("T")
@@ -24,25 +25,25 @@ T = TypeVar("T")
 _BACKLOG = {"x-max-length": 1_000_000, "x-max-length-bytes": 256 * limits.MIB}
 # The next batch is on its way while one is being stored.
 _PREFETCH = 2 * limits.BATCH_ITEMS
-_CONTROL = Exchange("celery.pidbox", "fanout", durable=False, delivery_mode="transient")
 _ENABLE_SECONDS = 2
 _DEAF_SECONDS = 10
 _IDLE_SECONDS = 0.25
 _LULL_SECONDS = 0.002
 
 
-def open_monitor(url: str, prefix: str) -> Monitor:
+def open_monitor(url: str, prefix: str, settings: AppSettings) -> Monitor:
     try:
-        return CeleryMonitor(Broker(url, prefix), f"jobledger.{prefix}.celery-events")
+        broker = Broker(url, prefix, settings.transport_options)
     except ConfigError as error:
         raise ConfigError(str(error).replace("broker_url", "celery_events")) from None
+    return CeleryMonitor(Client(broker, settings), f"jobledger.{prefix}.celery-events")
 
 
 class CeleryMonitor:
-    def __init__(self, broker: Broker, queue: str) -> None:
-        self._broker = broker
+    def __init__(self, client: Client, queue: str) -> None:
+        self.client = client
+        self._broker = client.broker
         self._queue = queue
-        self._app = broker.app()
         # Celery's calls block, and a connection belongs to one thread.
         self._thread = ThreadPoolExecutor(1, "jobledger-monitor")
         self._connection: Any = None
@@ -51,7 +52,7 @@ class CeleryMonitor:
     async def receive(self) -> ReceivedEvents:
         def receive(connection: Any) -> ReceivedEvents:
             if self._subscription is None:
-                self._subscription = _Subscription(connection, self._queue)
+                self._subscription = _Subscription(self.client, connection, self._queue)
             return self._subscription.receive()
 
         return await self._call(receive)
@@ -61,15 +62,6 @@ class CeleryMonitor:
             subscription := self._subscription
         ) is not None and subscription.unacknowledged is not None:
             await self._call(lambda _: subscription.acknowledge())
-
-    async def revoke(self, task_id: str) -> None:
-        def revoke(connection: Any) -> None:
-            channel = connection.channel()
-            _command(channel, "revoke", task_id=task_id, terminate=True, signal="SIGTERM")
-            # RabbitMQ answers this only after it has taken the message.
-            channel.close()
-
-        await self._call(revoke)
 
     async def close(self) -> None:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._release)
@@ -81,10 +73,7 @@ class CeleryMonitor:
     def _use(self, use: Callable[[Any], T]) -> T:
         try:
             if self._connection is None:
-                waits = {"read_timeout": TIMEOUT_SECONDS, "write_timeout": TIMEOUT_SECONDS}
-                self._connection = self._app.connection_for_read(
-                    transport_options=waits, heartbeat=0
-                )
+                self._connection = self.client.connection()
                 self._broker.connect(self._connection)
             return use(self._connection)
         # Any error, since kombu also trips over what strangers publish, and then needs a new start.
@@ -104,7 +93,8 @@ class CeleryMonitor:
 
 
 class _Subscription:
-    def __init__(self, connection: Any, name: str) -> None:
+    def __init__(self, client: Client, connection: Any, name: str) -> None:
+        self._commands = client.commands
         self._connection = connection
         self._channel = channel = connection.default_channel
         self._durable = durable = connection.transport.driver_type == "amqp"
@@ -114,11 +104,14 @@ class _Subscription:
         self._silent_seconds = 0.0
         # The tag of the last message that is not acknowledged.
         self.unacknowledged: int | None = None
-        queue = Queue(name, get_exchange(connection), "#", queue_arguments=_BACKLOG)
+        exchange = get_exchange(connection, client.app.conf.event_exchange)
+        queue = Queue(name, exchange, "#", queue_arguments=_BACKLOG)
         # Our own commands come back here, which tells a quiet app from a dead connection. Redis
         # keeps the name of every queue that was ever bound, so there the name is always the same.
         echo_name = f"{name}.{secrets.token_hex(8) if durable else 'echo'}"
-        echo = Queue(echo_name, _CONTROL, durable=False, exclusive=durable, auto_delete=True)
+        echo = Queue(
+            echo_name, self._commands.exchange, durable=False, exclusive=durable, auto_delete=True
+        )
         if durable:
             channel.basic_qos(0, _PREFETCH, False)
         Consumer(channel, [queue], no_ack=not durable, on_message=self._unread.append).consume()
@@ -148,7 +141,7 @@ class _Subscription:
         """Whether anything came."""
         if time.monotonic() >= self._enable_at:
             # Again and again, since a worker that starts later has its task events off.
-            _command(self._channel, "enable_events")
+            self._commands.tell(self._channel, "enable_events", {})
             self._enable_at = time.monotonic() + _ENABLE_SECONDS
         heard = self._drain(_IDLE_SECONDS)
         self._silent_seconds = 0 if heard else self._silent_seconds + _IDLE_SECONDS
@@ -171,12 +164,3 @@ def _events_of(message: Any) -> list[object]:
         with contextlib.suppress(ValueError, RecursionError):
             parsed = json.loads(body)
     return parsed if isinstance(parsed, list) else [parsed]
-
-
-def _command(channel: Any, method: str, **arguments: object) -> None:
-    """What `app.control.broadcast` sends. That retries for ever while the broker is down."""
-    Producer(channel, _CONTROL).publish(
-        {"method": method, "arguments": arguments, "destination": None},
-        serializer="json",
-        headers={"clock": 1, "expires": 0},
-    )

@@ -103,6 +103,9 @@ class Settings(BaseSettings):
     engine: Literal["local", "celery"] = "local"
     broker_url: str | None = Field(None, repr=False)
     celery_events: str | None = Field(None, repr=False)
+    celery_transport_options: dict[str, Any] = Field({}, repr=False)
+    celery_event_exchange: str = Field("celeryev", min_length=1)
+    celery_control_exchange: str = Field("celery", min_length=1)
 
     run_retention_days: Days = 90
     event_retention_days: Days = 0

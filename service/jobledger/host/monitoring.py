@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from jobledger.ledger.core.celery_broker import open_monitor
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.loops import Loop, repeat
 from jobledger.ledger.insight.monitor_status import measure_monitors
 from jobledger.ledger.reported.expected_runs import MonitorChecker
 from jobledger.ledger.reported.lost_tasks import CeleryWatch
-from jobledger.ledger.reported.monitor import Consumer, open_monitor
+from jobledger.ledger.reported.monitor import Consumer
 from jobledger.ports.monitor import Monitor
 
 
@@ -19,7 +20,7 @@ def loops(ledger: Ledger) -> Iterator[Loop]:
         checker = MonitorChecker(ledger, watch.broker)
         yield repeat("checking monitors", checker.run_pass, checker.interval)
         yield repeat("measuring monitors", lambda: measure_monitors(ledger), 3 * checker.interval)
-    if (monitor := open_monitor(ledger)) is not None:
+    if (monitor := open_monitor(ledger.settings)) is not None:
         yield _consume(Consumer(ledger, monitor, watch.broker), monitor)
 
 

@@ -1,7 +1,17 @@
-"""Another system's broker, through which its events are heard and its tasks revoked."""
+"""The broker of a monitored Celery app, from which its events are received."""
 
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from jobledger.ports.celery_client import CeleryClient
+
+
+class AppSettings(NamedTuple):
+    """The monitored app's own settings that decide where its messages are in the broker."""
+
+    transport_options: Mapping[str, Any] = {}
+    event_exchange: str = "celeryev"
+    control_exchange: str = "celery"
 
 
 class ReceivedEvents(NamedTuple):
@@ -14,10 +24,14 @@ class ReceivedEvents(NamedTuple):
 
 
 class Monitor(Protocol):
-    """A connection to another system's broker, which receives events and revokes tasks.
+    """A connection to the monitored app's broker, which receives events.
 
     Calls do not overlap. They connect if need be, and raise `BrokerUnavailable`.
     """
+
+    @property
+    def client(self) -> CeleryClient:
+        """Makes all other requests of the app. It does not use this connection."""
 
     async def receive(self) -> ReceivedEvents:
         """The next batch, or an empty one within a second. Nothing is read between calls."""
@@ -25,12 +39,9 @@ class Monitor(Protocol):
     async def acknowledge(self) -> None:
         """Lets the broker forget all that was received."""
 
-    async def revoke(self, task_id: str) -> None:
-        """Tells every worker to drop the task, and to end it if it runs."""
-
     async def close(self) -> None: ...
 
 
-# The entry point in the group `jobledger.monitors`. It takes the broker's URL and `store_prefix`,
-# raises ConfigError for a bad URL, and does not connect yet.
-OpenMonitor = Callable[[str, str], Monitor]
+# The entry point in the group `jobledger.monitors`. It takes the broker's URL, `store_prefix`
+# and the app's settings, raises ConfigError for a bad one, and does not connect yet.
+OpenMonitor = Callable[[str, str, AppSettings], Monitor]

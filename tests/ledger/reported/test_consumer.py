@@ -12,6 +12,7 @@ from jobledger.ledger.reported.monitor import Consumer
 from jobledger.model import limits
 from jobledger.model.errors import StoreUnavailable
 from jobledger.ports.engine import BrokerUnavailable
+from jobledger.ports.monitor import AppSettings
 from jobledger_adapters.celery import monitor as adapter
 from tests.servers.relay import Relay
 from tests.stores import on_sqlite
@@ -23,7 +24,7 @@ PASSES = 240
 
 @contextlib.asynccontextmanager
 async def subscribed(ledger, url):
-    monitor = adapter.open_monitor(url, ledger.settings.store_prefix)
+    monitor = adapter.open_monitor(url, ledger.settings.store_prefix, AppSettings())
     try:
         # The broker's first answer shows that the subscription stands.
         while not (await monitor.receive()).caught_up:
@@ -90,7 +91,7 @@ async def test_backlog_comes_in_order_and_a_batch_at_a_time(ledger, request, bro
 
 async def test_rabbitmq_keeps_a_batch_until_it_is_stored(ledger, rabbitmq_url, monkeypatch):
     async def events_waiting():
-        monitor = adapter.open_monitor(rabbitmq_url, ledger.settings.store_prefix)
+        monitor = adapter.open_monitor(rabbitmq_url, ledger.settings.store_prefix, AppSettings())
         emit(rabbitmq_url, "last")
         ids = []
         while "last" not in ids:

@@ -3,12 +3,14 @@
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import cached_property
 
 from jobledger.config.deployment import Deployment
 from jobledger.ledger.core import adapters, migrations, paging, store_urls
 from jobledger.ledger.core.arrivals import await_arrival
 from jobledger.ledger.core.automations import Automations
 from jobledger.ledger.core.batching import Batcher
+from jobledger.ledger.core.celery_broker import open_monitor
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.formats import StoreFormat
 from jobledger.ledger.core.hints import WakeupHints
@@ -31,6 +33,7 @@ from jobledger.model.trends.endings import followed_up
 from jobledger.model.trends.progress import PROGRESS_KEY, read_progress
 from jobledger.model.unreadable import Unreadable
 from jobledger.model.upgrades import format_2_feature, in_format_2
+from jobledger.ports.celery_client import CeleryClient
 from jobledger.ports.inbox import ID_PREFIX
 from jobledger.ports.schema import FORMAT_VERSION
 from jobledger.ports.store import OpenStore, Store
@@ -80,6 +83,11 @@ class Ledger:
         self._append: Batcher[LogAppend, bool] = Batcher(
             lambda appends: self.store.append_logs(appends, self.clock())
         )
+
+    @cached_property
+    def celery(self) -> CeleryClient | None:
+        """The client of the monitored Celery app. None if this replica monitors none."""
+        return monitor.client if (monitor := open_monitor(self.settings)) else None
 
     @property
     def format(self) -> int:

@@ -2,24 +2,15 @@
 
 import logging
 
-from jobledger.ledger.core import adapters
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.reported.coverage import HeartbeatCoverage
 from jobledger.ledger.reported.ingest import ingest_celery
 from jobledger.model.times import later
-from jobledger.ports.monitor import Monitor, OpenMonitor, ReceivedEvents
+from jobledger.ports.monitor import Monitor, ReceivedEvents
 
 log = logging.getLogger("jobledger.monitor")
 
 _COMPLAINT_SECONDS = 60
-
-
-def open_monitor(ledger: Ledger) -> Monitor | None:
-    """Makes a client of the monitored broker. None if this replica monitors none."""
-    if not (url := ledger.settings.celery_events):
-        return None
-    opener: OpenMonitor = adapters.load("monitors", "celery")
-    return opener(url, ledger.settings.store_prefix)
 
 
 class Consumer:

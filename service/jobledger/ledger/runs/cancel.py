@@ -2,7 +2,6 @@
 
 from jobledger.ledger.core.ledger import Ledger, run_not_found
 from jobledger.ledger.reported.ingest import note
-from jobledger.ledger.reported.monitor import open_monitor
 from jobledger.ledger.runs import actions
 from jobledger.model import lifecycle
 from jobledger.model.indexes import Span
@@ -62,13 +61,10 @@ async def _close(ledger: Ledger, run: Run, by: str) -> Run:
     asked_at = ledger.clock()
     detail = "the record was closed; the work itself was not stopped"
     if (task_id := await _celery_task(ledger, run)) is not None:
-        if (monitor := open_monitor(ledger)) is None:
+        if ledger.celery is None:
             detail = "the task was not revoked, since this replica has no --celery-events"
         else:
-            try:
-                await monitor.revoke(task_id)
-            finally:
-                await monitor.close()
+            await ledger.celery.revoke(task_id)
             detail = "the task was revoked"
     await note(ledger, run, run_events.own("run.canceled", run, asked_at, by, detail))
     return await ledger.get(run.id)

@@ -1,0 +1,62 @@
+"""Makes requests of a monitored Celery app, each in a thread and on a connection of its own."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from jobledger.ports.monitor import AppSettings
+from jobledger_adapters.celery.commands import Commands
+from jobledger_adapters.celery.engine_app import TIMEOUT_SECONDS, Broker
+
+T = TypeVar("T")
+
+# Threads start only as they are needed. Most of them wait for a worker's answer.
+_THREADS = 64
+_CALL_SECONDS = 2 * TIMEOUT_SECONDS
+
+
+class Client:
+    """Implements `CeleryClient` with a bare Celery app, which knows none of the tasks."""
+
+    def __init__(self, broker: Broker, settings: AppSettings) -> None:
+        self.broker = broker
+        self.app = broker.app()
+        self.app.conf.update(event_exchange=settings.event_exchange)
+        self.commands = Commands(settings.control_exchange)
+        self._threads = ThreadPoolExecutor(_THREADS, "jobledger-celery")
+
+    async def revoke(self, task_id: str) -> None:
+        arguments = {"task_id": task_id, "terminate": True, "signal": "SIGTERM"}
+        await self.call(lambda it: self.commands.tell(it.default_channel, "revoke", arguments))
+
+    async def call(self, use: Callable[[Any], T]) -> T:
+        """Runs `use`, which may block, with a new kombu connection. Any error is the broker's.
+
+        Turn off kombu's retries in `use`, since they go on for ever while the broker is down.
+        """
+        try:
+            async with asyncio.timeout(_CALL_SECONDS):
+                return await asyncio.wrap_future(self._threads.submit(self._call, use))
+        except Exception as error:
+            raise self.broker.unavailable(error) from error
+
+    def connection(self, **options: object) -> Any:
+        """Makes a connection, not yet open, whose reads and writes have time limits."""
+        waits = {"read_timeout": TIMEOUT_SECONDS, "write_timeout": TIMEOUT_SECONDS}
+        return self.app.connection_for_write(transport_options=waits | options, heartbeat=0)
+
+    def _call(self, use: Callable[[Any], T]) -> T:
+        # A publish to RabbitMQ then returns only once the broker has taken the message.
+        connection = self.connection(confirm_publish=True)
+        try:
+            self.broker.connect(connection)
+            result = use(connection)
+        except Exception:
+            # Unlike `release`, this does not wait for a broker that has stopped answering.
+            connection.collect(socket_timeout=TIMEOUT_SECONDS)
+            raise
+        with contextlib.suppress(Exception):
+            connection.release()
+        return result
