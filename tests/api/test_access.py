@@ -85,7 +85,8 @@ async def test_only_a_trusted_token_may_name_its_user(guarded, api, ledger):
     assert [entry["by"] for entry in timeline] == ["zoë@example.com", "run"]
     assert guard["releases"][0]["by"] == "sso"
     me = await guarded.get("/v1/me", headers=bearer("run") | user)
-    assert me.json() == {"name": "run", "scopes": ["run"]}
+    grant = {"scopes": ["run"], "jobs": ["*"], "approves": []}
+    assert me.json() == {"name": "run", "scopes": ["run"], "grants": [grant]}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-from jobledger.config.tokens import Caller
+from jobledger.config.tokens import Caller, Grant
 from jobledger.ledger.core.listing import Filter
 from jobledger.ledger.flow.rescue import rescue
 from jobledger.ledger.runs import bulk
@@ -18,7 +18,7 @@ from tests.inprocess import all_pages, api_of, finish, start, submit
 from tests.stores import on_sqlite
 
 FAILED = {"state": ["failed"]}
-MAY_RUN = Caller("ops", frozenset({"run"}))
+MAY_RUN = Caller.named("ops", Grant(frozenset({"run"})))
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,6 @@ import hmac
 import ipaddress
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import get_args
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Send
@@ -14,13 +13,8 @@ from starlette.types import Scope as Connection
 from jobledger.api import problems
 from jobledger.api.problems import Forbidden, Unauthenticated
 from jobledger.config.settings import Settings
-from jobledger.config.tokens import Caller, Scope
+from jobledger.config.tokens import ANONYMOUS, Caller, Scope
 from jobledger.model import text
-
-ALL_SCOPES: frozenset[Scope] = frozenset(get_args(Scope))
-
-
-_ANONYMOUS = Caller(None, ALL_SCOPES)
 
 
 class Tokens:
@@ -33,7 +27,7 @@ class Tokens:
     def admit(self, headers: Headers, scope: Scope | None) -> Caller:
         """Returns the caller, or raises 401 or 403. With no `scope`, any known token will do."""
         if not self._known:
-            return _ANONYMOUS
+            return ANONYMOUS
         kind, _, secret = headers.get("authorization", "").partition(" ")
         if kind.lower() != "bearer":
             raise Unauthenticated("token_required", "send a token, as Authorization: Bearer TOKEN")
@@ -43,15 +37,15 @@ class Tokens:
         if not matches:
             raise Unauthenticated("token_unknown", "the token is not one of this service's")
         token = matches[0]
-        scopes = ALL_SCOPES if "admin" in token.scopes else token.scopes
-        if scope is not None and scope not in scopes:
+        grant = token.grant
+        if scope is not None and scope not in grant.scopes:
             raise Forbidden("scope_missing", f'the token "{token.name}" lacks the scope "{scope}"')
         user = None
         if self._user_header and token.trust_user_header:
             # Starlette reads headers as Latin-1, and proxies send UTF-8.
             sent = headers.get(self._user_header, "").encode("latin-1")
             user = sent.decode(errors="replace").strip()
-        return Caller(text.name(user or token.name), scopes)
+        return Caller.named(text.name(user or token.name), grant)
 
 
 class SameOrigin:

@@ -75,10 +75,21 @@ class Automations(views.View):
 
 
 @dataclass(slots=True)
+class Grant(views.View):
+    scopes: list[Scope]
+    jobs: list[str]
+    """Patterns of the jobs that the scopes apply to."""
+    approves: list[str]
+    """Patterns of the jobs whose runs the caller may approve."""
+
+
+@dataclass(slots=True)
 class Identity(views.View):
     name: str | None
     """Null if the service has no tokens."""
     scopes: list[Scope]
+    """Those that the caller has on at least one job."""
+    grants: list[Grant]
 
 
 @group.add("GET", "/v1/jobs", "read", Jobs)
@@ -124,7 +135,9 @@ async def get_stats(request: ApiRequest) -> Response:
 @group.add("GET", "/v1/me", "any", Identity)
 async def get_identity(request: ApiRequest) -> Response:
     """The caller's name, and what it may do."""
-    return answer(Identity(request.caller.name, sorted(request.caller.scopes)))
+    caller = request.caller
+    grants = [Grant(sorted(it.scopes), list(it.jobs), list(it.approves)) for it in caller.grants]
+    return answer(Identity(caller.name, sorted(caller.scopes), grants))
 
 
 def _job(deployment: Deployment, job: catalog.Job) -> Job:

@@ -375,9 +375,16 @@ class Stats(Answer):
     format: Format | None = None
 
 
+class Grant(Answer):
+    scopes: list[str]
+    jobs: list[str]
+    approves: list[str]
+
+
 class Identity(Answer):
     name: str | None
     scopes: list[str]
+    grants: list[Grant] = []
 
 
 class Deleted(Answer):

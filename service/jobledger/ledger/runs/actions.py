@@ -141,7 +141,7 @@ async def show(ledger: Ledger, caller: Caller, run: Run) -> views.Run:
 
 def _offered(ledger: Ledger, caller: Caller, run: Run) -> Iterator[str]:
     """Leaves out what would be accepted and change nothing, such as a second pause."""
-    if "run" in caller.scopes:
+    if caller.may("run", run.job):
         if not (against_cancel(run) or is_canceling(run)):
             yield "cancel"
         if ledger.format > 1 and not against_pause(run):
@@ -150,7 +150,7 @@ def _offered(ledger: Ledger, caller: Caller, run: Run) -> Iterator[str]:
             yield "rerun"
         if not against_rerun(ledger, run, from_checkpoint=True):
             yield "rerun_from_checkpoint"
-    if "admin" in caller.scopes and not against_delete(run):
+    if caller.may("admin", run.job) and not against_delete(run):
         yield "delete"
 
 

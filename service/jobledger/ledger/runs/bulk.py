@@ -218,9 +218,10 @@ def _as_params(plan: Plan) -> Raw:
     def stable(value: object) -> object:
         if isinstance(value, dict):
             return {name: stable(it) for name, it in value.items()}
+        if isinstance(value, tuple):
+            return [stable(it) for it in value]
         if isinstance(value, datetime):
             return value.isoformat()
         return sorted(value) if isinstance(value, frozenset) else value
 
-    fields = _PLAN.dump_python(plan, exclude_defaults=True) | {"author": plan.author._asdict()}
-    return text.exact_json(stable(fields))
+    return text.exact_json(stable(_PLAN.dump_python(plan, exclude_defaults=True)))
