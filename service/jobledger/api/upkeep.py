@@ -41,7 +41,8 @@ class BackfillRequest(Input):
 async def prune_store(request: ApiRequest, body: PruneRequest | None = None) -> Response:
     """Deletes what has expired or left its retention window, for about 15 seconds at most."""
     asked = (body or PruneRequest()).model_dump()
-    return answer(await prune.prune(request.ledger, seconds=BUDGET_SECONDS, **asked))
+    by = request.caller.signature
+    return answer(await prune.prune(request.ledger, seconds=BUDGET_SECONDS, by=by, **asked))
 
 
 @group.add("POST", "/v1/backfill", "admin", backfill.Backfilled, problems=(*WITH_BODY, 404, 409))

@@ -48,6 +48,7 @@ def prune(
 ) -> None:
     """Delete what has expired or left its retention window, and exit."""
     # Imported here, so that the commands that only call a service start quickly.
+    from jobledger.ledger.core.audit import local_user
     from jobledger.ledger.core.retention import Windows
     from jobledger.ledger.upkeep import prune as pruning
 
@@ -56,7 +57,7 @@ def prune(
             given = {"event_retention_days": days, "run_retention_days": run_days}
             windows = replace(Windows.of(ledger.settings), **{k: v for k, v in given.items() if v})
             print(f"retention windows {windows}", flush=True)
-        sweep = partial(pruning.prune, ledger, event_days=days, run_days=run_days)
+        sweep = partial(pruning.prune, ledger, event_days=days, run_days=run_days, by=local_user())
         with _progress_bar("counting" if dry_run else "pruning") as show:
             total = None
             if sys.stderr.isatty() and not dry_run:

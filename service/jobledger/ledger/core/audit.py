@@ -4,6 +4,9 @@ Add `entry` to the change that is the action, so that both land or neither does.
 not one change, such as a prune or a command to a worker, goes inside `recording`.
 """
 
+import getpass
+import os
+import socket
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
@@ -64,6 +67,16 @@ async def recording(ledger: Ledger, added: Change) -> AsyncIterator[dict[str, An
             body = replace(body, detail=_as_json(json.decode(body.detail) | outcome))
             completed = replace(record, revision=2, body=Raw(json.encode(body)))
             await ledger.commit(Change(records=(RecordWrite(record, completed),)))
+
+
+def local_user() -> str:
+    """Who runs a command that works directly on a store, as USER@HOST."""
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        # A container's user often has no name.
+        user = f"uid-{os.getuid()}"
+    return f"{user}@{socket.gethostname()}"
 
 
 def _as_json(detail: Mapping[str, Any]) -> Raw:

@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Collection
 
+from jobledger.ledger.core import audit
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.pauses import Paused
@@ -39,7 +40,8 @@ async def pause(
     while (record := await ledger.record(pause_key(kind, text.name(name)))) is None:
         await _require_known(ledger, kind, name)
         new = pause_record(PauseOf(kind, name, Pause(by, ledger.clock(), reason)))
-        if await ledger.add(new):
+        noted = _audited(ledger, "pause", kind, name, by, reason)
+        if await ledger.commit(Change(records=(RecordWrite(None, new),)) + noted):
             log.info("%s paused the %s %r, with the reason %r", by, kind, name, reason)
             record = new
             break
@@ -61,8 +63,9 @@ async def resume(
         writes = [RecordWrite(record, None)]
         if kind == "job":
             writes.append(RecordWrite(None, wakeup_record(JobHeld(name), record.time, "resumed")))
+        noted = _audited(ledger, "resume", kind, name, by, reason)
         # If this conflicts, someone else has just resumed it.
-        if await ledger.commit(Change(records=tuple(writes))):
+        if await ledger.commit(Change(records=tuple(writes)) + noted):
             log.info("%s resumed the %s %r, with the reason %r", by, kind, name, reason)
     await ledger.pauses.refresh()
 
@@ -87,6 +90,13 @@ async def release_held_runs(ledger: Ledger, job: str) -> bool:
     runs = await asyncio.gather(*(ledger.find_readable(entry.id) for entry in entries))
     await asyncio.gather(*(ledger.update(run, release) for run in runs))
     return len(entries) < _MOST_IN_A_PASS
+
+
+def _audited(
+    ledger: Ledger, verb: str, kind: Pausable, name: str, by: str, reason: str | None
+) -> Change:
+    job = name if kind == "job" else None
+    return audit.entry(ledger, by, f"{kind}.{verb}", name, job=job, reason=reason)
 
 
 async def _require_known(ledger: Ledger, kind: Pausable, name: str) -> None:

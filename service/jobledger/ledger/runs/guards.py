@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from jobledger.config.manifest import Entry
 from jobledger.config.tokens import Caller
-from jobledger.ledger.core import paging, views
+from jobledger.ledger.core import audit, paging, views
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.paging import Page, PageRequest
@@ -59,7 +59,12 @@ async def release(ledger: Ledger, key: str, reason: str, by: str) -> Guard:
                 run_id=guard.run_id,
             )
         guard = guards.release(guard, ledger.clock(), by, text.storable(reason, limits.KEY_BYTES))
-        if await ledger.commit(Change(records=(RecordWrite(record, guards.guard_record(guard)),))):
+        change = Change(records=(RecordWrite(record, guards.guard_record(guard)),))
+        detail = {"run_id": guard.run_id, "outcome": guard.outcome}
+        change += audit.entry(
+            ledger, by, "guard.release", key, job=guard.job, reason=reason, detail=detail
+        )
+        if await ledger.commit(change):
             return guard
         await conflicts.retry(f'the guard "{key}"')
     raise NotFound(

@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from jobledger.ledger.core import paging
+from jobledger.ledger.core import audit, paging
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.listing import sweep_records
 from jobledger.model import guards, lifecycle, limits, text
@@ -36,7 +36,7 @@ async def discard(ledger: Ledger, id: str) -> str:
             if isinstance(ledger.set_aside.check_record(record), Unreadable):
                 write = RecordWrite(await _as_listed(ledger, record), None)
                 wakeups = await _permits_wanted(ledger, id) if record.kind == "permits" else ()
-                await _commit(ledger, id, Change(records=(write, *wakeups)))
+                await _commit(ledger, record.kind, id, Change(records=(write, *wakeups)))
                 return record.kind
     raise NotFound(
         "record_not_found",
@@ -53,7 +53,7 @@ async def _discard_run(ledger: Ledger, run: Unreadable) -> None:
         wakeups = [wakeup async for wakeup in _wakeups(ledger, run)]
         records += tuple(RecordWrite(None, wakeup_record(it, ledger.clock())) for it in wakeups)
     await _commit(
-        ledger, run.id, Change((RunWrite(stand_in, lifecycle.expire(stand_in)),), records)
+        ledger, "run", run.id, Change((RunWrite(stand_in, lifecycle.expire(stand_in)),), records)
     )
     await ledger.store.purge([run.id], ledger.clock())
 
@@ -103,7 +103,8 @@ async def _as_listed(ledger: Ledger, record: Record) -> Record:
     return record
 
 
-async def _commit(ledger: Ledger, id: str, change: Change) -> None:
+async def _commit(ledger: Ledger, kind: str, id: str, change: Change) -> None:
+    change += audit.entry(ledger, audit.local_user(), "record.discard", id, detail={"kind": kind})
     if await ledger.store.commit([change], ledger.clock()) != [True]:
         raise Conflict(
             "record_unreadable",

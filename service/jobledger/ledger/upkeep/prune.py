@@ -6,11 +6,11 @@ overlap or be killed.
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from functools import partial
 from typing import Literal, TypeVar
 
-from jobledger.ledger.core import paging
+from jobledger.ledger.core import audit, paging
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.listing import sweep, sweep_records
 from jobledger.ledger.core.retention import Windows
@@ -93,20 +93,28 @@ async def prune(
     run_days: float | None = None,
     seconds: float | None = None,
     progress: Callable[[int], None] = lambda _: None,
+    by: str | None = None,
 ) -> Pruned:
-    """Makes one pass. `run_days` applies to every finished executed run, whatever its TTL."""
+    """Makes one pass. `run_days` applies to every finished executed run, whatever its TTL.
+
+    `by` is who asked for it, for the audit list. The service's own timer gives none.
+    """
     windows = Windows.of(ledger.settings)
     if event_days is not None:
         windows = replace(windows, event_retention_days=event_days)
     deadline = MAX_TIME if seconds is None else later(ledger.clock(), seconds)
     one = _Pass(ledger, dry_run, deadline, progress)
-    try:
-        await one.run(windows, run_days)
-    except _OutOfTime:
-        return Pruned(dry_run, False, one.deleted)
-    finally:
-        if not dry_run:
-            forget_storage(ledger)
+    asked = _without_blanks({"event_days": event_days, "run_days": run_days})
+    noted = audit.entry(ledger, by, "store.prune", detail=asked) if by and not dry_run else Change()
+    async with audit.recording(ledger, noted) as outcome:
+        try:
+            await one.run(windows, run_days)
+        except _OutOfTime:
+            return Pruned(dry_run, False, one.deleted)
+        finally:
+            outcome["deleted"] = _without_blanks(asdict(one.deleted))
+            if not dry_run:
+                forget_storage(ledger)
     if not dry_run:
         ledger.metrics.last_sweep.labels("prune").set(ledger.clock() / SECOND)
     return Pruned(dry_run, True, one.deleted)
@@ -275,6 +283,10 @@ class _Pass:
         self._progress(self.deleted.total)
         if not self._dry_run:
             self._ledger.metrics.pruned.labels(kind).inc(count)
+
+
+def _without_blanks(numbers: dict[str, float | None]) -> dict[str, float]:
+    return {name: number for name, number in numbers.items() if number}
 
 
 def _until(time: int) -> Span:

@@ -8,13 +8,14 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
+from jobledger.ledger.core import audit
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.formats import TRUSTED_SECONDS
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.listing import sweep
 from jobledger.ledger.core.views import View
 from jobledger.ledger.core.workers import list_workers
-from jobledger.model.changes import Record
+from jobledger.model.changes import Change, Record, RecordWrite
 from jobledger.model.errors import Conflict
 from jobledger.model.indexes import Index, Position, Span
 from jobledger.model.run import Run
@@ -96,7 +97,10 @@ async def _rewrite_from(
             return
         record = change.records[0].after or record
         progress("indexing", report.examined)
-    await ledger.remove(record)
+    noted = audit.entry(
+        ledger, audit.local_user(), "store.upgrade", detail={"format": ledger.format}
+    )
+    await ledger.commit(Change(records=(RecordWrite(record, None),)) + noted)
 
 
 async def _stale_runs(
