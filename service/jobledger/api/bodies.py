@@ -13,6 +13,7 @@ from jobledger.api.memory import Reservation
 from jobledger.api.problems import Malformed, Unsupported
 from jobledger.model import limits
 from jobledger.model.errors import Invalid, TooLarge
+from jobledger.model.floats import read_float
 
 # An upload that takes longer than this for its next `_STEP_BYTES` has stalled.
 STALL_SECONDS = 30
@@ -21,6 +22,7 @@ _STEP_BYTES = 64 * limits.KIB
 _COPIES = 5
 _BYTES_PER_VALUE = 100
 
+_decode_with_digits = msgspec.json.Decoder(float_hook=read_float).decode
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _NO_MARKS = bytes(set(range(256)) - set(b'",[]{}'))
 
@@ -49,14 +51,14 @@ async def read(request: Request, memory: Reservation) -> bytes:
     return bytes(body)
 
 
-async def parse(body: bytes, content_type: str, memory: Reservation) -> Any:
-    """Parses the body as JSON, within the memory budget."""
+async def parse(body: bytes, content_type: str, memory: Reservation, *, keep_digits: bool) -> Any:
+    """Parses the body as JSON, within the memory budget. `keep_digits` is for jobs' parameters."""
     if content_type.partition(";")[0].strip().lower() != "application/json":
         raise Unsupported("not_json", "send the body with Content-Type: application/json")
     brackets, values = _outline(body)
     await memory.wait_for(len(body) * _COPIES + values * _BYTES_PER_VALUE)
     try:
-        value = _decode(body)
+        value = _decode(body, keep_digits)
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:
@@ -67,13 +69,13 @@ async def parse(body: bytes, content_type: str, memory: Reservation) -> Any:
     raise _too_deep()
 
 
-def _decode(body: bytes) -> Any:
+def _decode(body: bytes, keep_digits: bool) -> Any:
     try:
         # It needs no copy of the body as text, which one emoji makes four times as large.
-        return msgspec.json.decode(body)
+        return _decode_with_digits(body) if keep_digits else msgspec.json.decode(body)
     except (msgspec.DecodeError, ValueError):
         # This one also takes a BOM, NaN and lone surrogates, and says where a mistake is.
-        return json.loads(body.decode("utf-8-sig"))
+        return json.loads(body.decode("utf-8-sig"), parse_float=read_float if keep_digits else None)
 
 
 def _check_size(size: int) -> None:

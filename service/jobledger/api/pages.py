@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from fastapi import FastAPI, Request, Response
+from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
 _POLICY = (
@@ -24,9 +25,15 @@ def install(app: FastAPI) -> None:
         "/": _sender(console, _CONSOLE_POLICY, "index.html"),
         "/console/{file:path}": _sender(console, _CONSOLE_POLICY),
         "/docs": _sender(console, _REFERENCE_POLICY, "reference/index.html"),
+        "/docs/": _to_reference,
         "/docs/{file}": _sender(swagger, _REFERENCE_POLICY),
     }.items():
         app.add_route(path, send, methods=["GET"], include_in_schema=False)
+
+
+async def _to_reference(_: Request) -> Response:
+    # Relative, since only the browser knows the prefix that a proxy has stripped.
+    return RedirectResponse("../docs")
 
 
 def _sender(

@@ -115,6 +115,7 @@ class Route(APIRoute):
         # A route that does not say what it needs cannot be defined.
         need = (self.openapi_extra or {})[SCOPE_KEY]
         takes_body = self.body_field is not None
+        takes_params = self.path.startswith("/v1/runs")
         repeatable = _list_parameters(self.endpoint)
 
         async def admit(raw: Request) -> Response:
@@ -132,7 +133,9 @@ class Route(APIRoute):
             elif content := await bodies.read(request, request.memory):
                 content_type = request.headers.get("content-type", "")
                 request.content = content
-                request.parsed = await bodies.parse(content, content_type, request.memory)
+                request.parsed = await bodies.parse(
+                    content, content_type, request.memory, keep_digits=takes_params
+                )
             response = await handle(request)
             # The answer to a write is never refused, since the write has happened.
             if request.method == "GET":

@@ -226,7 +226,8 @@ def _is_text(field: Json, schema: Json, parsed: Any) -> bool:
         schema["$defs"][choice["$ref"].rpartition("/")[2]] if "$ref" in choice else choice
         for choice in field.get("anyOf", [field])
     ]
-    kinds = {choice.get("type") for choice in choices}
+    # A Decimal keeps every digit only as text.
+    kinds = {"string" if it.get("format") == "decimal" else it.get("type") for it in choices}
     return kinds - {"null"} == {"string"} and not (parsed is None and "null" in kinds)
 
 

@@ -11,6 +11,7 @@ from jobledger.config.files import at, read_text
 from jobledger.jobs.catalog import Catalog, Job
 from jobledger.jobs.parameters import Params
 from jobledger.model import limits, text
+from jobledger.model.floats import read_float
 from jobledger.model.guards import MANIFEST_PREFIX
 
 # What other tools call an entry's `params`.
@@ -82,7 +83,7 @@ def _refuse_misplaced_params(item: dict[str, Any], job: Job) -> None:
 
 def _parse(source: str) -> Any:
     try:
-        return json.loads(source, object_pairs_hook=_without_repeats)
+        return json.loads(source, object_pairs_hook=_without_repeats, parse_float=read_float)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno} column {error.colno}"
         raise ValueError(f"{place}: {_cause(source, error)}") from None

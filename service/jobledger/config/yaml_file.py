@@ -8,6 +8,7 @@ import yaml
 
 from jobledger.config.files import read_text
 from jobledger.model.errors import ConfigError
+from jobledger.model.floats import read_float
 
 _INDENT = re.compile(r"(?m)^[ \t]+")
 
@@ -32,6 +33,15 @@ def _integer(loader: _Loader, node: yaml.ScalarNode) -> int | str:
     return int(text) if text.lstrip("+-").isdecimal() else loader.construct_yaml_int(node)
 
 
+def _fraction(loader: _Loader, node: yaml.ScalarNode) -> float:
+    """Keeps the digits of a plain number, which may be meant for a `Decimal`."""
+    try:
+        return read_float(node.value)
+    except ValueError:
+        return loader.construct_yaml_float(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:float", _fraction)
 _Loader.add_constructor("tag:yaml.org,2002:int", _integer)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 

@@ -1,7 +1,6 @@
 """Builds the registry of jobs. The service and each child process build the same one."""
 
 import inspect
-import json
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -16,6 +15,7 @@ from pydantic import BaseModel, PydanticUserError, ValidationError
 from jobledger.jobs import command, hooks, modules, parameters, signatures, webhook
 from jobledger.jobs.decorator import MARK
 from jobledger.jobs.options import NAME_PATTERN, JobTable, Options, merge
+from jobledger.jobs.secret_values import describes_secret
 from jobledger.jobs.validation import field_errors, sentence
 from jobledger.model import limits
 from jobledger.model.errors import ConfigError, Invalid, suggestion
@@ -55,7 +55,8 @@ class Job:
                 raise ValueError(
                     f'limit_by names "{name}", which is no parameter{suggestion(name, names)}'
                 )
-            if '"writeOnly": true' in json.dumps(self.parameters.schema["properties"][name]):
+            schema = self.parameters.schema
+            if describes_secret(schema["properties"][name], schema):
                 raise ValueError(f'limit_by names "{name}", which is a secret')
 
 

@@ -1,17 +1,18 @@
 """Builds the schema of a job's parameters, validates them and finds their secrets."""
 
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, NamedTuple
 
 from msgspec import Raw
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
-from jobledger.jobs import secret_values, signatures
+from jobledger.jobs import decimals, secret_values, signatures
 from jobledger.jobs.isolation import with_job_variables
 from jobledger.jobs.validation import field_errors, sentence
 from jobledger.model import limits
 from jobledger.model.errors import FieldError, Invalid, TooLarge
-from jobledger.model.text import EMPTY_OBJECT, NULL, exact_json, lenient_json
+from jobledger.model.text import EMPTY_OBJECT, NULL, exact_json, lenient_json, storable
 
 
 class Params(NamedTuple):
@@ -23,6 +24,10 @@ class Params(NamedTuple):
     @property
     def shown(self) -> Raw:
         return self.exact if self.masked == NULL else self.masked
+
+
+class _Schema(secret_values.SchemaWithSecrets, decimals.SchemaWithDecimals):
+    """Generates a JSON Schema that marks secrets and decimals."""
 
 
 class Parameters:
@@ -42,19 +47,22 @@ class Parameters:
         config = ConfigDict(extra="allow" if takes_others else "forbid")
         self._model: type[BaseModel] = create_model(job, __config__=config, **aliased)
         self._takes_nothing = not fields
-        self.schema = self._model.model_json_schema(
-            schema_generator=secret_values.SchemaWithSecrets
-        )
-        self.declares_secrets = _drop_secret_defaults(self.schema)
+        self.schema = self._model.model_json_schema(schema_generator=_Schema)
+        self._takes_decimals = f'"format": "{decimals.FORMAT}"' in json.dumps(self.schema)
+        self.declares_secrets = secret_values.describes_secret(self.schema, self.schema)
+        if self.declares_secrets:
+            secret_values.drop_secret_defaults(self.schema, self.schema)
         self.may_hold_secrets = self.declares_secrets or secret_values.can_yield_secrets(
             self._model.__pydantic_core_schema__
         )
 
     def check(self, params: Mapping[str, Any]) -> Params:
+        if self._takes_decimals:
+            params = decimals.as_text(params, self.schema)
         try:
             exact = exact_json(params)
-        except (ValueError, TypeError) as error:
-            raise self._invalid([FieldError("params", f"is not valid JSON: {error}")]) from None
+        except (ValueError, TypeError):
+            raise self._invalid([next(_not_json(params))]) from None
         if len(exact) > limits.PARAMS_BYTES:
             raise TooLarge(
                 "params_too_large",
@@ -113,14 +121,13 @@ def of_function(job: str, function: Callable[..., Any]) -> tuple[Parameters, str
     return Parameters(job, fields, takes_others=takes_others), context
 
 
-def _drop_secret_defaults(schema: Any) -> bool:
-    """Removes the defaults of secrets from `schema`, and says whether it describes any secret."""
-    if not isinstance(schema, dict | list):
-        return False
-    parts = schema.values() if isinstance(schema, dict) else schema
-    secret = any([_drop_secret_defaults(part) for part in parts])  # noqa: C419 (visit them all)
-    if isinstance(schema, dict):
-        secret = secret or schema.get("writeOnly") is True
-        if secret and isinstance(schema.get("default"), str):
-            del schema["default"]
-    return secret
+def _not_json(params: Mapping[str, Any]) -> Iterator[FieldError]:
+    """Names the parameters that JSON cannot hold."""
+    for name, value in params.items():
+        try:
+            exact_json({name: value})
+        except (ValueError, TypeError) as error:
+            cause = str(error)
+            if cause.startswith("Out of range float"):
+                cause = "a number must be finite, and between -1.7e308 and 1.7e308"
+            yield FieldError(storable(str(name), 200), f"is not valid JSON: {cause}")

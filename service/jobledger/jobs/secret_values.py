@@ -27,6 +27,36 @@ class SchemaWithSecrets(GenerateJsonSchema):
         return {**described, "writeOnly": True} | ({"format": "password"} if is_text else {})
 
 
+def describes_secret(schema: Any, root: JsonSchemaValue) -> bool:
+    """Whether a part of the JSON Schema `root` is a secret, or holds one at any depth."""
+    pending, followed = [schema], set()
+    while pending:
+        if isinstance(part := pending.pop(), list):
+            pending += part
+        elif isinstance(part, dict):
+            if part.get("writeOnly") is True:
+                return True
+            pending += part.values()
+            if isinstance(reference := part.get("$ref"), str) and reference not in followed:
+                followed.add(reference)
+                pending.append(root.get("$defs", {}).get(reference.rpartition("/")[2]))
+    return False
+
+
+def drop_secret_defaults(schema: Any, root: JsonSchemaValue) -> None:
+    """Removes each default that could show a secret from a part of the JSON Schema `root`."""
+    if isinstance(schema, list):
+        for part in schema:
+            drop_secret_defaults(part, root)
+    elif isinstance(schema, dict):
+        if schema.get("default") not in (None, [], {}) and describes_secret(schema, root):
+            del schema["default"]
+        for key, part in schema.items():
+            # The keys of these are names, of which one may be `default`.
+            is_named = key in ("properties", "$defs") and isinstance(part, dict)
+            drop_secret_defaults(list(part.values()) if is_named else part, root)
+
+
 def can_yield_secrets(schema: Any) -> bool:
     """Whether a core schema has a secret default or calls any function, as every secret type does.
 

@@ -7,8 +7,8 @@ let made = 0;
 /** A value that cannot even be sent. */
 export class Unreadable extends Error {}
 
-/** `read` gives the value to send, or undefined to leave it out. */
-export function field(name, control, { label = name, kind, hint, read } = {}) {
+/** `read` gives the value to send, or undefined to leave it out. `tool` stands by the label. */
+export function field(name, control, { label = name, kind, hint, read, tool } = {}) {
   const id = `field-${made++}`;
   const error = h("p", { class: "error", id: `${id}-error` });
   control.id = id;
@@ -21,7 +21,7 @@ export function field(name, control, { label = name, kind, hint, read } = {}) {
   const node = h(
     "div",
     { class: "field", key: id },
-    h("div", {}, h("label", { for: id }, label), kind && h("span", { class: "kind" }, kind)),
+    h("div", {}, h("label", { for: id }, label), kind && h("span", { class: "kind" }, kind), tool),
     control,
     hint && h("p", { class: "hint", id: `${id}-hint` }, hint),
     error,

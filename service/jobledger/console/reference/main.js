@@ -1,6 +1,11 @@
-// Starts Swagger UI.
+// Starts Swagger UI, with each operation's scope beside its name.
 
 const spec = await (await fetch("openapi.json")).json();
 // Only the browser knows the prefix that a proxy has stripped.
 spec.servers = [{ url: new URL(".", location).href.slice(0, -1) }];
+const NEEDS = { public: "no token", any: "any token" };
+for (const operation of Object.values(spec.paths).flatMap(Object.values)) {
+  const scope = operation["x-scope"];
+  operation.summary += ` · ${NEEDS[scope] ?? `scope: ${scope}`}`;
+}
 SwaggerUIBundle({ spec, dom_id: "#reference", deepLinking: true, validatorUrl: null });

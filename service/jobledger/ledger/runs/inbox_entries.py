@@ -17,6 +17,7 @@ from jobledger.ledger.runs import submit
 from jobledger.ledger.runs.accept import accept
 from jobledger.model import lifecycle, limits, text
 from jobledger.model.errors import Invalid, Refusal
+from jobledger.model.floats import read_float
 from jobledger.model.run import Error, Run
 from jobledger.model.times import MAX_TIME, from_datetime
 from jobledger.ports.inbox import Entry
@@ -83,7 +84,7 @@ def _author(entry: Entry) -> str:
 def _object(sent: str) -> dict[str, Any]:
     too_deep = ValueError(f"its JSON is nested more than {limits.JSON_DEPTH} deep")
     try:
-        parsed: dict[str, Any] = json.loads(sent)
+        parsed: dict[str, Any] = json.loads(sent, parse_float=read_float)
     except RecursionError:
         raise too_deep from None
     level: list[Any] = [parsed]

@@ -13,7 +13,7 @@ from jobledger.ledger.runs import actions, after
 from jobledger.ledger.runs.accept import accept, with_key
 from jobledger.model import effects, lifecycle, limits, text, traces
 from jobledger.model.changes import Change
-from jobledger.model.errors import Invalid, NotFound, TooLarge, suggestion
+from jobledger.model.errors import FieldError, Invalid, NotFound, TooLarge, suggestion
 from jobledger.model.guards import MANIFEST_PREFIX
 from jobledger.model.run import Awaiting, Origin, Priority, Run, TraceContext
 
@@ -167,15 +167,17 @@ def check_labels(labels: Mapping[str, str]) -> None:
         json.dumps(labels, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
     )
     if size > limits.LABELS_BYTES:
+        message = f"take {size} bytes, and the limit is {limits.LABELS_BYTES}"
         raise TooLarge(
             "labels_too_large",
-            f"the labels take {size} bytes, and the limit is {limits.LABELS_BYTES}",
+            f"the labels {message}",
+            fields=[FieldError("labels", message)],
         )
     for key, value in labels.items():
         if not key or "=" in key:
-            raise Invalid("invalid_labels", 'a label\'s name cannot be empty or hold "="')
+            raise _invalid("labels", 'a label\'s name cannot be empty or hold "="')
         if not _is_storable(key + value, limits.LABELS_BYTES):
-            raise Invalid("invalid_labels", "a label cannot hold NUL or a lone surrogate")
+            raise _invalid("labels", "a label cannot hold NUL or a lone surrogate")
 
 
 def adhoc_job(ledger: Ledger, name: str) -> Job:
@@ -187,9 +189,13 @@ def adhoc_job(ledger: Ledger, name: str) -> Job:
 
 def check_once(key: str) -> None:
     if key.startswith(MANIFEST_PREFIX):
-        raise Invalid("invalid_once", f'once: the prefix "{MANIFEST_PREFIX}" is the manifest\'s')
+        raise _invalid("once", f'the prefix "{MANIFEST_PREFIX}" is the manifest\'s')
     if not key or not _is_storable(key, limits.KEY_BYTES):
-        raise Invalid("invalid_once", f"once: a key is 1 to {limits.KEY_BYTES} bytes, without NUL")
+        raise _invalid("once", f"a key is 1 to {limits.KEY_BYTES} bytes, without NUL")
+
+
+def _invalid(name: str, message: str) -> Invalid:
+    return Invalid(f"invalid_{name}", f"{name}: {message}", fields=[FieldError(name, message)])
 
 
 def _is_storable(value: str, max_bytes: int) -> bool:
