@@ -50,7 +50,9 @@ def log_in(
 async def ledger(new_ledger, tmp_path):
     manifest, schedules = tmp_path / "manifest.json", tmp_path / "schedules.yaml"
     manifest.write_text(f'[{{"id": "a", "job": "pay", "params": {{"amount": {LONG}}}}}]')
-    schedules.write_text(f"a:\n  task: pay\n  schedule: 60\n  kwargs:\n    amount: {LONG}\n")
+    schedules.write_text(
+        f'a:\n  task: pay\n  schedule: {{cron: "@daily"}}\n  kwargs:\n    amount: {LONG}\n'
+    )
     return await new_ledger(jobs=[__file__], manifest=manifest, schedules=schedules)
 
 
