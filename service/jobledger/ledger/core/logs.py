@@ -11,7 +11,9 @@ from jobledger.ledger.core import paging, views
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.model import codec, limits, text
 from jobledger.model.logs import LogAppend, LogLine
+from jobledger.model.reported.report import report_of
 from jobledger.model.run import Owner, Run
+from jobledger.model.times import SECOND
 
 # A follower gets a page this often even if it is empty, which keeps its connection alive.
 _FOLLOW_SECONDS = 15
@@ -21,6 +23,8 @@ _FOLLOW_BYTES = limits.MIB // 2
 # A first read is small enough to need no turn: most polls find a few lines, or none.
 _FIRST_LINES = 8
 _SLICE_LINES = 125
+# A Celery task's last lines are sent apart from its outcome, and may arrive this much later.
+_LATE_LINES = 2 * SECOND
 
 
 @dataclass(slots=True)
@@ -48,8 +52,8 @@ async def read(
 
     async def look() -> Logs:
         # In this order, since a log is flushed before its run finishes.
-        finished = (await ledger.get(run_id)).finished
-        now = ledger.clock()
+        run, now = await ledger.get(run_id), ledger.clock()
+        finished = run.finished and not _may_get_late_lines(run, now)
         page = await ledger.store.read_logs(run_id, after, min(limit, _FIRST_LINES), now)
         lines = [views.LogLine.of(*numbered) for numbered in page.lines]
         if lines and lines[-1].seq < page.last:
@@ -60,6 +64,11 @@ async def read(
         return Logs(lines, page.dropped, next_after, finished and next_after >= page.last)
 
     return await ledger.watchers.until(run_id, wait, look, lambda it: bool(it.items) or it.finished)
+
+
+def _may_get_late_lines(run: Run, now: int) -> bool:
+    is_recent = run.last_event_at is not None and now < run.last_event_at + _LATE_LINES
+    return is_recent and report_of(run).call is not None
 
 
 async def _extend(

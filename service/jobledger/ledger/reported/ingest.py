@@ -17,6 +17,7 @@ from jobledger.ledger.core import paging, views
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.workers import update_worker
+from jobledger.ledger.reported import celery_logs
 from jobledger.model import limits
 from jobledger.model.errors import Refusal
 from jobledger.model.indexes import Span
@@ -67,11 +68,15 @@ async def ingest_celery(
 
     `monitored` says that they came through the broker.
     """
+    logged: list[celery_logs.LogEvent] = []
 
     def read(item: object, now: int) -> ParsedEvent | None:
+        if celery_logs.is_log(item):
+            logged.append(celery_logs.read(item))
+            return None
         return None if celery_events.is_own(item) else celery_events.read(item, now)
 
-    return await ingest(
+    outcome = await ingest(
         ledger,
         sent,
         read,
@@ -79,6 +84,11 @@ async def ingest_celery(
         received_at=received_at,
         monitored=monitored,
     )
+    if logged:
+        new = await celery_logs.append(ledger, logged, partial(ingest_celery, ledger))
+        outcome.accepted += new
+        outcome.duplicates += len(logged) - new
+    return outcome
 
 
 async def ingest(

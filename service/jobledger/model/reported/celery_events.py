@@ -8,6 +8,7 @@ from msgspec import Raw, json
 
 from jobledger.model import limits, text
 from jobledger.model.ids import foreign_id
+from jobledger.model.reported import celery_calls
 from jobledger.model.reported.events import Event, dedupe_key, event_time
 from jobledger.model.reported.facts import (
     Fact,
@@ -26,6 +27,8 @@ SOURCE: Final = "celery"
 STEPS: Final[dict[str, Step]] = {
     "task-sent": "queued",
     "task-received": "queued",
+    # Not Celery's: it stands for log lines that came before any event of their task.
+    "task-logged": "queued",
     "task-started": "started",
     "task-retried": "retrying",
     "task-succeeded": "succeeded",
@@ -109,6 +112,12 @@ def fact_of(event: Event, data: dict[str, Any]) -> Fact | None:
         fact.fields["job"] = event.job
     if step == "queued":
         _describe(fact, data)
+        _relate(fact, data)
+        if isinstance(added := data.get(celery_calls.FIELD), dict) and "params" in fact.fields:
+            fact.rank = (
+                celery_calls.BY_SENDER if event.type == "task-sent" else celery_calls.BY_WORKER
+            )
+            _describe_call(fact, added)
     elif step == "started":
         fact.pid = count(data.get("pid"))
     elif step == "succeeded":
@@ -144,6 +153,46 @@ def _describe(fact: Fact, data: dict[str, Any]) -> None:
     if (eta := data.get("eta")) and (run_at := _iso_time(eta)) is not None:
         fields["run_at"] = run_at
     fact.retries = count(data.get("retries")) or 0
+
+
+def _relate(fact: Fact, data: dict[str, Any]) -> None:
+    """Labels a task that has a family."""
+    added = data.get(celery_calls.FIELD)
+    named = {celery_calls.ROOT: data.get("root_id")}
+    if isinstance(added, dict):
+        named |= {celery_calls.GROUP: added.get("group"), celery_calls.CHORD: added.get("chord")}
+    for label, id in named.items():
+        if id and isinstance(id, str) and id != data["uuid"]:
+            fact.labels = (fact.labels or {}) | {label: foreign_id(id)}
+
+
+def _describe_call(fact: Fact, added: dict[str, Any]) -> None:
+    """Puts the arguments that `install` sent in the place of Celery's reprs."""
+    unfit = added.get("unfit")
+    if (params := _exact_params(added.get("arguments"))) is not None:
+        fact.fields["params"] = params
+    elif unfit is None:
+        unfit = "not_json"
+    unfit = None if unfit is None else text.name(str(unfit))
+    fact.call = celery_calls.Call(unfit, count(added.get("priority")))
+
+
+def _exact_params(arguments: object) -> Raw | None:
+    if not isinstance(arguments, str) or len(arguments) > celery_calls.ARGUMENTS_BYTES:
+        return None
+    try:
+        args, kwargs = text.parse_json(Raw(arguments.encode()))
+        call = {"args": args, "kwargs": kwargs}
+        params = text.exact_json(call)
+    except (ValueError, TypeError, RecursionError):
+        return None
+    may_be_deep = arguments.count("[") + arguments.count("{") > limits.JSON_DEPTH
+    if may_be_deep and params != text.lenient_json(call, limits.PARAMS_BYTES):
+        return None
+    fits = (
+        isinstance(args, list) and isinstance(kwargs, dict) and len(params) <= limits.PARAMS_BYTES
+    )
+    return params if fits else None
 
 
 def _error(data: dict[str, Any]) -> Error:

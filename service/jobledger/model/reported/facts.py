@@ -7,6 +7,7 @@ from msgspec import Raw, Struct
 from jobledger.model import limits, text
 from jobledger.model.errors import Invalid
 from jobledger.model.ids import is_id
+from jobledger.model.reported.celery_calls import Call
 from jobledger.model.reported.events import Event
 from jobledger.model.run import Error
 from jobledger.model.text import NULL
@@ -41,6 +42,9 @@ class Fact(Struct, gc=False):
     presumed: bool = False
     # Of a start: its sender will send heartbeats.
     heartbeats: bool = False
+    # Of a Celery task: what goes with its `params`. Those of a higher rank replace any others.
+    call: Call | None = None
+    rank: int = 0
 
 
 class ParsedEvent(Struct, gc=False):

@@ -12,6 +12,7 @@ from msgspec import Raw, Struct, field, json
 from msgspec.structs import replace
 
 from jobledger.model import limits
+from jobledger.model.reported.celery_calls import Call
 from jobledger.model.reported.events import Event
 from jobledger.model.reported.facts import SENDER_ID, Fact, ParsedEvent
 from jobledger.model.run import Error, Policy, Run, State
@@ -73,6 +74,8 @@ class Report(Struct, omit_defaults=True, gc=False):
     rules_suppressed_in: State | None = field(default=None, name="hushed")
     # The start whose worker went idle without reporting an outcome, and when that was noticed.
     unreported: Stamp | None = None
+    # Of a Celery task whose `params` are more than Celery's reprs.
+    call: Call | None = None
 
 
 _decode = json.Decoder(Report).decode
@@ -137,9 +140,12 @@ def _absorb(report: Report, fields: dict[str, Any], event: Event, fact: Fact) ->
     key = event.key[:_KEY_DIGITS]
     stamp, sources, step = (time, key), report.sources, fact.step
     for name, value in fact.fields.items():
-        if name not in sources or stamp > sources[name]:
-            sources[name] = stamp
+        ranked = (time + fact.rank * MAX_TIME, key) if name == "params" else stamp
+        if name not in sources or ranked > sources[name]:
+            sources[name] = ranked
             fields[name] = value
+            if name == "params":
+                report.call = fact.call
     if fact.labels:
         _label(report, stamp, fact.labels)
     if fact.retries > report.known_retries:
