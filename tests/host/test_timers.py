@@ -71,7 +71,8 @@ async def test_the_start_says_what_is_on_and_off(new_ledger, caplog, settings, c
         assert len([loop.close() for loop in loops(ledger)]) == count
     assert caplog.messages[0] == (
         "retention windows on: run_retention_days=90, event_retention_days=0.5, "
-        "heartbeat_retention_days=1; off: automation_run_retention_days, guard_retention_days"
+        "heartbeat_retention_days=1, audit_retention_days=365; "
+        "off: automation_run_retention_days, guard_retention_days"
     )
     assert line in caplog.messages[1]
 

@@ -9,6 +9,7 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 
 from jobledger.api import (
+    audit,
     bulk,
     events,
     guards,
@@ -40,6 +41,7 @@ GROUPS = (
     events.group,
     guards.group,
     upkeep.group,
+    audit.group,
     trends.group,
     lookups.group,
     pauses.group,

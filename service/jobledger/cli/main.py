@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from jobledger.cli import (
+    audit,
     automations,
     bulk,
     children,
@@ -49,6 +50,7 @@ for panel, commands in {
         runs.release,
         runs.manifest,
         monitors.monitors,
+        audit.audit,
     ),
     "Work on a store": (*upkeep.COMMANDS, upgrade.upgrade, *history.COMMANDS),
 }.items():

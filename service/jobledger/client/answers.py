@@ -387,6 +387,17 @@ class Identity(Answer):
     grants: list[Grant] = []
 
 
+class AuditEntry(Answer):
+    id: str
+    time: datetime
+    by: str
+    action: str
+    target: str | None
+    job: str | None
+    reason: str | None
+    detail: Any
+
+
 class Deleted(Answer):
     runs: int
     events: int
@@ -396,6 +407,7 @@ class Deleted(Answer):
     schedules: int = 0
     cooldowns: int = 0
     trends: int = 0
+    audit: int = 0
 
 
 class Pruned(Answer):

@@ -74,6 +74,11 @@ class EventFilter(Period, total=False):
     type: str | None
 
 
+class AuditFilter(Period, total=False):
+    by: str | None
+    action: str | None
+
+
 @dataclass(frozen=True, slots=True)
 class Submission:
     """A run that is not yet submitted, as `prepare` gives it. It may hold secrets."""
@@ -416,6 +421,11 @@ class Operations:
     def me(self) -> Steps[answers.Identity]:
         """The token's name, and what it may do."""
         return self._session.ask(answers.Identity, "GET /v1/me")
+
+    @stream
+    def audit(self, **wanted: Unpack[AuditFilter]) -> Items[answers.AuditEntry]:
+        """Deletes, prunes, releases, pauses, worker commands and upgrades, newest first."""
+        return self._session.each(answers.AuditEntry, "GET /v1/audit", query=wanted)
 
     @call
     def prune(

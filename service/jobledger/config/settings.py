@@ -112,6 +112,7 @@ class Settings(BaseSettings):
     heartbeat_retention_days: Days = 1
     automation_run_retention_days: Days = 0
     guard_retention_days: Days = 0
+    audit_retention_days: Days = 365
     trend_minute_days: Days = 2
     trend_hour_days: Days = 90
     trend_day_days: Days = 730

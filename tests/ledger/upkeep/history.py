@@ -12,7 +12,18 @@ from tests.ports.samples import ALL, CREATED
 
 NOW = Clock().now
 NOTHING = dict.fromkeys(
-    ("runs", "events", "heartbeats", "guards", "workers", "schedules", "cooldowns", "trends"), 0
+    (
+        "runs",
+        "events",
+        "heartbeats",
+        "guards",
+        "workers",
+        "schedules",
+        "cooldowns",
+        "trends",
+        "audit",
+    ),
+    0,
 )
 
 

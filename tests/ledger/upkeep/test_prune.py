@@ -143,6 +143,7 @@ async def test_a_window_that_is_off_costs_no_call(new_ledger):
     ledger = await new_ledger(
         run_retention_days=0,
         heartbeat_retention_days=0,
+        audit_retention_days=0,
         **{f"trend_{it}_days": 0 for it in ("minute", "hour", "day")},
     )
 

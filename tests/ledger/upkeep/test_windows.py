@@ -232,7 +232,7 @@ async def test_only_guards_are_left_in_the_raw_store(new_ledger, address, clock)
     assert answer.json() == {"dry_run": False, "complete": True, "deleted": counts}
     assert await samples.raw(address).leftovers(address) == []
     assert await guard_keys(ledger) == {"key"}
-    # The guard, and how far trends have counted.
+    # The guard, the prune's audit entry, and how far trends have counted.
     clock.advance(days=1)
     await count_runs(ledger)
-    assert (await ledger.store.inspect()).sizes["records"].rows == 2
+    assert (await ledger.store.inspect()).sizes["records"].rows == 3

@@ -242,17 +242,22 @@ class Ledger:
         return after
 
     async def update(
-        self, run: Run | None, decide: Callable[[Run], Run | None], *, suppress_rules: bool = False
+        self,
+        run: Run | None,
+        decide: Callable[[Run], Run | None],
+        *,
+        also: Change | None = None,
+        suppress_rules: bool = False,
     ) -> Run | None:
         """Writes what `decide` makes of the run, deciding anew whenever another writer was first.
 
-        `decide` gives None to leave the run as it is. Returns the run's latest version, or None if
-        it is gone or has become unreadable.
+        `decide` gives None to leave the run as it is. `also` is written in the same change. Returns
+        the run's latest version, or None if it is gone or has become unreadable.
         """
         repair, conflicts = False, None
         while run is not None and (after := decide(run)) is not None:
             if written := await self.write(
-                run, after, suppress_rules=suppress_rules, repair=repair
+                run, after, also=also, suppress_rules=suppress_rules, repair=repair
             ):
                 return written
             stale, run = run, await self.find_readable(run.id)

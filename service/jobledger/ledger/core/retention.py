@@ -18,6 +18,7 @@ class Windows:
     heartbeat_retention_days: float
     automation_run_retention_days: float
     guard_retention_days: float
+    audit_retention_days: float
 
     @classmethod
     def of(cls, settings: Settings) -> "Windows":

@@ -39,7 +39,7 @@ from jobledger.model.workers import read_worker
 
 T = TypeVar("T")
 Kind = Literal[
-    "runs", "events", "heartbeats", "guards", "workers", "schedules", "cooldowns", "trends"
+    "runs", "events", "heartbeats", "guards", "workers", "schedules", "cooldowns", "trends", "audit"
 ]
 
 # Runs and small records go by commits, behind which requests and lease renewals queue.
@@ -64,6 +64,8 @@ class Deleted(View):
     """Cooldowns of automations that were removed."""
     trends: int = 0
     """Records of trends and error groups."""
+    audit: int = 0
+    """Entries of the audit list."""
 
     @property
     def total(self) -> int:
@@ -160,6 +162,8 @@ class _Pass:
             await self._workers(cutoff)
         if (cutoff := self._cutoff(windows.guard_retention_days)) is not None:
             await self._guards(cutoff)
+        if (cutoff := self._cutoff(windows.audit_retention_days)) is not None:
+            await self._unused("audit", sweep_records(self._ledger, "audit", _until(cutoff)))
         await self._unused("schedules", unused_records.positions(self._ledger))
         await self._unused("cooldowns", unused_records.cooldowns(self._ledger))
         await self._unused("trends", unused_records.trends(self._ledger))
@@ -253,7 +257,7 @@ class _Pass:
                 ]
                 await self._remove("guards", doomed, self._delete)
 
-    async def _unused(self, kind: Kind, pages: AsyncIterator[list[Record]]) -> None:
+    async def _unused(self, kind: Kind, pages: AsyncIterator[Sequence[Record]]) -> None:
         async for records in pages:
             for some in self._in_batches(records):
                 await self._remove(kind, some, self._delete)
