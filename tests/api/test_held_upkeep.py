@@ -5,6 +5,7 @@ from jobledger.ledger.history.migrate import migrate
 from jobledger.ledger.insight.doctor import check_up
 from jobledger.model.lifecycle import Outcome
 from tests.api.test_holds import act, get, save, soon
+from tests.callers import ANN
 from tests.inprocess import all_pages, api_of, finish, start, submit
 from tests.ledger.flow.holding import end, ids, records, start_all, wake, with_options
 from tests.ledger.history.sample import place
@@ -23,9 +24,9 @@ async def test_doctor_asks_for_a_worker_only_if_one_could_take_a_run(api, ledger
     await act(api, first["id"], "resume")
     assert await asks()
     for paused in (("queue", "default"), ("job", "add")):
-        await pauses.pause(ledger, *paused, "ann")
+        await pauses.pause(ledger, *paused, ANN)
         assert not await asks()
-        await pauses.resume(ledger, *paused, "ann")
+        await pauses.resume(ledger, *paused, ANN)
 
 
 async def test_held_runs_go_on_after_a_prune_a_backup_and_a_restore(

@@ -12,6 +12,7 @@ from jobledger.model.lifecycle import Outcome
 from jobledger.model.run import Progress
 from jobledger.model.text import NULL, exact_json
 from jobledger.model.times import SECOND
+from tests.callers import ANN
 from tests.inprocess import all_pages, api_of, finish, start, submit
 from tests.ledger.flow.holding import end, start_all, wake, with_options
 from tests.stores import on_sqlite
@@ -70,12 +71,12 @@ async def test_every_waiting_run_says_why_and_the_list_filters_by_it(new_ledger,
 @pytest.mark.parametrize(("kind", "name"), [("queue", "default"), ("job", "add")])
 async def test_a_run_names_the_pause_of_its_queue_or_job(api, ledger, kind, name):
     id = (await submit(api))["id"]
-    await pauses.pause(ledger, kind, name, "ann", "failover")
+    await pauses.pause(ledger, kind, name, ANN, "failover")
 
     [run] = await all_pages(api, "/v1/runs", waiting_for="resume")
 
     assert run["waiting_for"]["detail"] == f'{kind} "{name}" was paused by ann: failover'
-    await pauses.resume(ledger, kind, name, "ann")
+    await pauses.resume(ledger, kind, name, ANN)
     assert (await get(api, id))["waiting_for"]["kind"] == "worker"
 
 

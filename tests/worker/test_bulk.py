@@ -241,9 +241,10 @@ async def test_it_acts_in_its_authors_name_and_with_no_more_rights(new_ledger):
     await executed(api, ledger, run)
     assert {it["created_by"] for it in await all_pages(api, "/v1/runs")} == {"ops"}
 
-    started = await bulk.start(ledger, bulk.Plan("delete", Filter(job="add"), MAY_RUN))
+    author = Caller.named("ops", *MAY_RUN.grants, Grant(frozenset({"admin"}), ("other",)))
+    started = await bulk.start(ledger, bulk.Plan("delete", Filter(job="add"), author))
     run = await executed(api, ledger, {"id": started.id})
-    assert run["result"] == {"count": 0, "skipped": {"not_allowed": 1, "run_unfinished": 1}}
+    assert run["result"] == {"count": 0, "skipped": {"not_allowed": 2}}
 
 
 @on_sqlite

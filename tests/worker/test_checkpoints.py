@@ -15,6 +15,7 @@ from jobledger.model.run import Pause, Progress
 from jobledger.model.times import SECOND
 from jobledger.worker.executor import Executor
 from jobledger.worker.progress import RateMeter
+from tests.callers import OPS
 from tests.inprocess import api_of, start, submit
 from tests.stores import on_sqlite
 from tests.worker import long_jobs
@@ -188,10 +189,10 @@ async def test_a_pause_and_a_shutdown_stop_each_kind_of_job_at_a_save_and_nothin
         await all_go_on()
         assert (await site.ledger.get(next(iter(paths)))).progress.rate > 0
         for run_id in paths:
-            await pause(site.ledger, run_id, "ops")
+            await pause(site.ledger, run_id, OPS)
         await all_stopped(1, "paused at a checkpoint")
         for run_id in paths:
-            await resume(site.ledger, run_id, "ops")
+            await resume(site.ledger, run_id, OPS)
         await all_go_on()
     await all_stopped(2, "suspended at a checkpoint")
 

@@ -11,6 +11,7 @@ from jobledger.worker.answering import Answerer
 from jobledger.worker.lease import Lease
 from jobledger.worker.log_buffer import LogBuffer
 from jobledger.worker.masking import NO_SECRETS
+from tests.callers import ANN
 from tests.inprocess import all_pages, finish, start, submit
 from tests.ledger.flow.holding import wake
 from tests.processes import eventually
@@ -68,7 +69,7 @@ async def test_a_job_submits_children_reads_them_in_order_and_is_told_of_refusal
         await finished(ledger, *ids)
         await api.post(f"/v1/runs/{last}/pause")
         await wake(ledger)
-        await delete(ledger, ids[1])
+        await delete(ledger, ids[1], ANN)
         await api.post(f"/v1/runs/{last}/resume")
         [gathered] = await finished(ledger, last)
 
@@ -104,7 +105,7 @@ async def test_an_attempt_that_has_not_heard_of_its_end_submits_nothing(ledger, 
         await answerer.finish()
 
     await ask()
-    await (cancel(ledger, run.id, "ann") if news == "canceled" else finish(ledger, run, "error"))
+    await (cancel(ledger, run.id, ANN) if news == "canceled" else finish(ledger, run, "error"))
     await ask()
 
     assert [it.refusal and it.refusal[0] for it in answers] == [None, "attempt_ended"]

@@ -13,6 +13,7 @@ from jobledger.ledger.core.ledger import open_ledger
 from jobledger.ledger.flow.pauses import pause, resume
 from jobledger.ledger.runs.submit import Request, submit
 from jobledger.model.holds import hold_of
+from tests.callers import ANN
 from tests.processes import PATIENCE, is_alive
 
 pytestmark = pytest.mark.slow
@@ -29,7 +30,7 @@ class Desk:
 
     async def submit(self, job, priority=None, **params):
         request = Request(job, {"folder": str(self._folder), **params}, priority=priority)
-        return (await submit(self.ledger, request, "ann", None)).id
+        return (await submit(self.ledger, request, ANN, None)).id
 
     async def until(self, run_id, condition):
         async with asyncio.timeout(PATIENCE):
@@ -59,8 +60,8 @@ async def desk(engine, launch, address, tmp_path):
 
 async def test_paused_runs_wait_and_then_start_by_priority_and_age(desk, launch):
     ledger = desk.ledger
-    await pause(ledger, "queue", "mail", "ann")
-    await pause(ledger, "job", "note", "ann")
+    await pause(ledger, "queue", "mail", ANN)
+    await pause(ledger, "job", "note", ANN)
     order = ["low", "normal", "high", "low", "high", "normal"]
     mails = [await desk.submit("mail", it, text=f"{it} {n}") for n, it in enumerate(order)]
     notes = [await desk.submit("note", text=f"note {n}") for n in range(3)]
@@ -71,11 +72,11 @@ async def test_paused_runs_wait_and_then_start_by_priority_and_age(desk, launch)
     assert {(run.state, run.attempt, len(run.timeline)) for run in held} == {("queued", 0, 1)}
     assert await desk.notes(0) == []
 
-    await resume(ledger, "job", "note", "ann")
+    await resume(ledger, "job", "note", ANN)
     assert [run.attempt for run in await desk.finished(*notes)] == [1, 1, 1]
     assert await desk.notes(0) == ["note 0", "note 1", "note 2"]
 
-    await resume(ledger, "queue", "mail", "ann")
+    await resume(ledger, "queue", "mail", ANN)
     await desk.finished(*mails)
     expected = ["high 2", "high 4", "normal 1", "normal 5", "low 0", "low 3"]
     assert (await desk.notes(0))[3:] == expected

@@ -11,10 +11,11 @@ from starlette.types import ASGIApp, Receive, Send
 from starlette.types import Scope as Connection
 
 from jobledger.api import problems
-from jobledger.api.problems import Forbidden, Unauthenticated
+from jobledger.api.problems import Unauthenticated
 from jobledger.config.settings import Settings
 from jobledger.config.tokens import ANONYMOUS, Caller, Scope
 from jobledger.model import text
+from jobledger.model.errors import Forbidden
 
 
 class Tokens:

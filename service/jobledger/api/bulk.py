@@ -6,7 +6,6 @@ from typing import Self
 from fastapi import Response
 from pydantic import AwareDatetime, field_validator, model_validator
 
-from jobledger.api.problems import Forbidden
 from jobledger.api.queries import IdempotencyKey
 from jobledger.api.routing import WITH_BODY, ApiRequest, Input, answer, routes
 from jobledger.api.runs import RunFilter
@@ -72,8 +71,6 @@ async def start_bulk_action(
 
     Deleting needs the scope `admin`.
     """
-    if body.action == "delete" and "admin" not in request.caller.scopes:
-        raise Forbidden("scope_missing", 'deleting runs takes a token with the scope "admin"')
     plan = body.plan(request.caller)
     if body.dry_run:
         return answer(await bulk.count(request.ledger, plan, body.cursor))

@@ -92,20 +92,22 @@ class Lease(views.View):
 @group.add("POST", "/v1/events", "report", ingest.Ingested, problems=WITH_BODY)
 async def report_events(request: ApiRequest, body: EventBatch) -> Response:
     """Stores events and updates their runs. A bad event is rejected alone."""
-    return answer(await ingest.ingest(request.ledger, body.events, read_event))
+    return answer(
+        await ingest.ingest(request.ledger, body.events, read_event, caller=request.caller)
+    )
 
 
 @group.add("POST", "/v1/events/celery", "report", ingest.Ingested, problems=WITH_BODY)
 async def report_celery_events(request: ApiRequest, body: CeleryEventBatch) -> Response:
     """Stores events in the form in which Celery emits them, and updates their runs."""
-    return answer(await ingest.ingest_celery(request.ledger, body.events))
+    return answer(await ingest.ingest_celery(request.ledger, body.events, caller=request.caller))
 
 
 @group.add("GET", "/v1/events", "read", EventPage)
 async def list_events(request: ApiRequest, query: Annotated[EventQuery, Query()]) -> Response:
     """Events, newest first. A page may be short, or empty, and still have a `next_cursor`."""
     page = await events.list_events(
-        request.ledger, query.run_id, query.worker, query.type, query.page_request()
+        request.ledger, request.caller, query.run_id, query.worker, query.type, query.page_request()
     )
     return answer(EventPage(page.items, page.next_cursor))
 
@@ -125,14 +127,14 @@ async def append_logs(
         reported_logs.Line(it.message, it.level, from_datetime(it.time) if it.time else None)
         for it in body.lines
     ]
-    await reported_logs.append(request.ledger, id, lines, idempotency_key)
+    await reported_logs.append(request.ledger, request.caller, id, lines, idempotency_key)
     return answer(LinesAccepted(len(lines)))
 
 
 @group.add("POST", "/v1/runs/{id}/heartbeat", "report", Lease, problems=(404, 409))
 async def send_heartbeat(request: ApiRequest, id: RunId) -> Response:
     """Says that a reported run still runs. When heartbeats stop, it ends as `worker_lost`."""
-    return answer(Lease(await heartbeats.beat(request.ledger, id)))
+    return answer(Lease(await heartbeats.beat(request.ledger, request.caller, id)))
 
 
 def read_event(item: object, received_at: int) -> ParsedEvent:

@@ -63,7 +63,7 @@ async def list_manifest(request: ApiRequest) -> Response:
 @group.add("GET", "/v1/guards", "read", GuardPage)
 async def list_guards(request: ApiRequest, query: Annotated[Paged, Query()]) -> Response:
     """The run-once keys that were used, newest first."""
-    page = await guards.list_guards(request.ledger, query.page_request())
+    page = await guards.list_guards(request.ledger, request.caller, query.page_request())
     return answer(GuardPage([views.Guard.of(guard) for guard in page.items], page.next_cursor))
 
 
@@ -77,12 +77,12 @@ async def take_key(request: ApiRequest, body: TakeRequest) -> Response:
     run_id = body.run_id or new_id(now)
     event = {"type": "run.started", "id": f"{run_id}:run.started", "run_id": run_id}
     start = read_event(dict(body.model_dump(exclude={"key"}), **event), now)
-    guard = await take_guard.take(request.ledger, body.key, start, request.caller.name)
+    guard = await take_guard.take(request.ledger, body.key, start, request.caller)
     return answer(views.Guard.of(guard))
 
 
 @group.add("POST", "/v1/guards/release", "admin", views.Guard, problems=(*WITH_BODY, 404, 409))
 async def release_guard(request: ApiRequest, body: ReleaseRequest) -> Response:
     """Allows one more run of a run-once key, and records who and why. Its run must have ended."""
-    guard = await guards.release(request.ledger, body.key, body.reason, request.caller.signature)
+    guard = await guards.release(request.ledger, body.key, body.reason, request.caller)
     return answer(views.Guard.of(guard))

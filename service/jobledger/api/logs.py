@@ -12,7 +12,7 @@ from pydantic import Field
 from jobledger.api.memory import Overloaded
 from jobledger.api.queries import LONGEST_WAIT_SECONDS
 from jobledger.api.routing import ApiRequest, Input, RunId, answer, routes
-from jobledger.ledger.core import logs
+from jobledger.ledger.core import logs, rights
 from jobledger.model import codec, limits
 from jobledger.model.errors import NotFound, StoreUnavailable
 
@@ -35,7 +35,11 @@ class LogQuery(Input):
 async def get_logs(request: ApiRequest, id: RunId, query: Annotated[LogQuery, Query()]) -> Response:
     """The newest lines of a run's log, oldest first, and how many older ones were dropped."""
     async with request.waiting(query.wait):
-        return answer(await logs.read(request.ledger, id, query.after, query.limit, query.wait))
+        return answer(
+            await logs.read(
+                request.ledger, request.caller, id, query.after, query.limit, query.wait
+            )
+        )
 
 
 class EventStream(StreamingResponse):
@@ -58,7 +62,7 @@ async def stream_logs(
     Each message is a line, with its `seq` as the id, so `Last-Event-ID` resumes. The event
     `dropped` counts lines that the cap removed before they were sent, and `end` closes the log.
     """
-    await request.ledger.get(id)
+    await rights.get_run(request.ledger, request.caller, "read", id)
     seen = after if last_event_id is None else last_event_id
     return EventStream(_events(request, id, seen), headers=_UNBUFFERED)
 
@@ -66,7 +70,7 @@ async def stream_logs(
 async def _events(request: ApiRequest, run_id: str, seen: int) -> AsyncIterator[bytes]:
     # A stream that stops without `end` is one to resume.
     with contextlib.suppress(NotFound, StoreUnavailable, Overloaded):
-        async for page in logs.follow(request.ledger, run_id, seen):
+        async for page in logs.follow(request.ledger, request.caller, run_id, seen):
             request.memory.claim(2 * sum(map(logs.size_of, page.items)))
             yield b"".join(_format(page, seen)) or _KEEP_ALIVE
             seen = page.next_after

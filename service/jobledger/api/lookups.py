@@ -9,7 +9,7 @@ from jobledger.api.routing import ApiRequest, answer, routes
 from jobledger.config.deployment import Deployment
 from jobledger.config.tokens import Scope
 from jobledger.jobs import catalog
-from jobledger.ledger.core import views, workers
+from jobledger.ledger.core import rights, views, workers
 from jobledger.ledger.flow import schedule
 from jobledger.ledger.insight import monitor_status, rules, stats
 
@@ -97,12 +97,14 @@ async def list_jobs(request: ApiRequest) -> Response:
     """The jobs, each with the schema of its parameters and the options in force."""
     deployment = request.ledger.deployment
     jobs = sorted(deployment.catalog.jobs.items())
-    return answer(Jobs([_job(deployment, job) for _, job in jobs]))
+    may = request.caller.may
+    return answer(Jobs([_job(deployment, job) for name, job in jobs if may("read", name)]))
 
 
 @group.add("GET", "/v1/workers", "read", Workers)
 async def list_workers(request: ApiRequest) -> Response:
     """jobledger's own workers and monitored Celery workers, those online first."""
+    rights.require_all(request.caller, "read", "the list of workers")
     ledger, problem = request.ledger, (await request.app.state.service()).health.store_problem
     items = [views.Worker.of(it, ledger.clock()) for it in await workers.list_workers(ledger)]
     return answer(Workers(items, [views.WorkerProblem.of(problem)] if problem else []))
@@ -111,25 +113,25 @@ async def list_workers(request: ApiRequest) -> Response:
 @group.add("GET", "/v1/schedules", "read", Schedules)
 async def list_schedules(request: ApiRequest) -> Response:
     """The schedules, each with its last and its next tick."""
-    return answer(Schedules(await schedule.list_schedules(request.ledger)))
+    return answer(Schedules(await schedule.list_schedules(request.ledger, request.caller)))
 
 
 @group.add("GET", "/v1/monitors", "read", Monitors)
 async def list_monitors(request: ApiRequest) -> Response:
     """The monitors, each with its status and its recent ticks."""
-    return answer(Monitors(await monitor_status.list_monitors(request.ledger)))
+    return answer(Monitors(await monitor_status.list_monitors(request.ledger, request.caller)))
 
 
 @group.add("GET", "/v1/automations", "read", Automations)
 async def list_automations(request: ApiRequest) -> Response:
     """The rules. Their firings are the runs with `origin=automation`."""
-    return answer(Automations(await rules.list_rules(request.ledger)))
+    return answer(Automations(await rules.list_rules(request.ledger, request.caller)))
 
 
 @group.add("GET", "/v1/stats", "read", stats.Stats)
 async def get_stats(request: ApiRequest) -> Response:
     """Counts of runs by state and by job, and the depth of each queue."""
-    return answer(await stats.stats(request.ledger))
+    return answer(await stats.stats(request.ledger, request.caller))
 
 
 @group.add("GET", "/v1/me", "any", Identity)

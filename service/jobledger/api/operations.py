@@ -56,11 +56,13 @@ async def check_ready(request: ApiRequest) -> Response:
 
 @group.add("GET", "/metrics", "read", None, response_class=PlainTextResponse)
 async def get_metrics(request: ApiRequest) -> Response:
-    """This process's metrics, and the depth of each queue, in Prometheus's text format."""
+    """This process's metrics, and the depth of each queue, in Prometheus's text format.
+
+    A caller that is limited to some jobs gets only the series of those jobs.
+    """
     (await request.app.state.service()).health.measure()
     with contextlib.suppress(StoreUnavailable, TimeoutError):
         async with asyncio.timeout(_MEASURE_SECONDS):
             await stats.measure_queues(request.ledger)
-    return Response(
-        generate_latest(request.ledger.metrics.registry), media_type=CONTENT_TYPE_LATEST
-    )
+    visible = request.ledger.metrics.visible_to(request.caller)
+    return Response(generate_latest(visible), media_type=CONTENT_TYPE_LATEST)

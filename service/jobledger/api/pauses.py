@@ -42,23 +42,25 @@ class PauseState(views.View):
 @group.add("GET", "/v1/queues", "read", Queues)
 async def list_queues(request: ApiRequest) -> Response:
     """The queues, each with its depth, its workers and any pause."""
-    return answer(Queues(await queues.list_queues(request.ledger)))
+    return answer(Queues(await queues.list_queues(request.ledger, request.caller)))
 
 
 @group.add("GET", "/v1/pauses", "read", Pauses)
 async def list_pauses(request: ApiRequest) -> Response:
     """The queues, jobs, schedules and automations that are paused."""
-    return answer(Pauses(await pauses.list_pauses(request.ledger)))
+    return answer(Pauses(await pauses.list_pauses(request.ledger, request.caller)))
 
 
 def _add_routes(kind: Pausable) -> None:
     async def pause(request: ApiRequest, name: str, body: PauseRequest | None = None) -> Response:
-        by, reason = request.caller.signature, body.reason if body else None
-        return answer(PauseState(name, await pauses.pause(request.ledger, kind, name, by, reason)))
+        caller, reason = request.caller, body.reason if body else None
+        return answer(
+            PauseState(name, await pauses.pause(request.ledger, kind, name, caller, reason))
+        )
 
     async def resume(request: ApiRequest, name: str, body: PauseRequest | None = None) -> Response:
-        by, reason = request.caller.signature, body.reason if body else None
-        await pauses.resume(request.ledger, kind, name, by, reason)
+        caller, reason = request.caller, body.reason if body else None
+        await pauses.resume(request.ledger, kind, name, caller, reason)
         return answer(PauseState(name, None))
 
     for action, description in ((pause, _EFFECTS[kind]), (resume, f"Ends the {kind}'s pause.")):

@@ -27,10 +27,6 @@ class Unauthenticated(errors.Refusal):
     """The request has no known token."""
 
 
-class Forbidden(errors.Refusal):
-    """The caller may not do this."""
-
-
 class Unsupported(errors.Refusal):
     """The body is not declared as JSON."""
 
@@ -38,7 +34,7 @@ class Unsupported(errors.Refusal):
 _STATUS: dict[type[errors.Refusal], int] = {
     Malformed: 400,
     Unauthenticated: 401,
-    Forbidden: 403,
+    errors.Forbidden: 403,
     errors.NotFound: 404,
     errors.Conflict: 409,
     Unreadable: 409,

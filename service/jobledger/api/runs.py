@@ -90,7 +90,9 @@ class AwaitedPage(views.View):
 @group.add("GET", "/v1/runs", "read", RunPage)
 async def list_runs(request: ApiRequest, query: Annotated[RunQuery, Query()]) -> Response:
     """Runs, newest first. A page may be short, or empty, and still have a `next_cursor`."""
-    page = await listing.list_runs(request.ledger, query.plain(), query.order, query.page_request())
+    page = await listing.list_runs(
+        request.ledger, request.caller, query.plain(), query.order, query.page_request()
+    )
     items = [await request.show(run) for run in page.items]
     return answer(RunPage(items, page.next_cursor, page.scanned, views.moment(page.scanned_to)))
 
@@ -99,7 +101,8 @@ async def list_runs(request: ApiRequest, query: Annotated[RunQuery, Query()]) ->
 async def get_run(request: ApiRequest, id: RunId, wait: Wait = 0) -> Response:
     """A run's status, with its result or error."""
     async with request.waiting(wait):
-        return answer(await request.show(await status.wait_for(request.ledger, id, wait)))
+        run = await status.read(request.ledger, request.caller, id, wait)
+        return answer(await request.show(run))
 
 
 @group.add("GET", "/v1/runs/{id}/timeline", "read", status.TimelinePage, problems=(404,))
@@ -107,7 +110,7 @@ async def get_timeline(
     request: ApiRequest, id: RunId, query: Annotated[TimelineQuery, Query()]
 ) -> Response:
     """What happened to a run and who caused it, oldest first."""
-    return answer(await status.timeline(request.ledger, id, query.page_request()))
+    return answer(await status.timeline(request.ledger, request.caller, id, query.page_request()))
 
 
 @group.add("GET", "/v1/runs/{id}/after", "read", AwaitedPage, problems=(404,))
@@ -115,31 +118,27 @@ async def list_awaited_runs(
     request: ApiRequest, id: RunId, query: Annotated[Paged, Query()]
 ) -> Response:
     """The runs that this one was submitted `after`, each with its present state."""
-    page = await status.awaited_runs(request.ledger, id, query.page_request())
+    page = await status.awaited_runs(request.ledger, request.caller, id, query.page_request())
     return answer(AwaitedPage(page.items, page.next_cursor))
 
 
 @group.add("GET", "/v1/runs/{id}/counts", "read", children.RelatedCounts, problems=(404,))
 async def count_related_runs(request: ApiRequest, id: RunId) -> Response:
     """How many of a run's children, and of the runs that it waits for, are in each state."""
-    return answer(await children.count_related(request.ledger, id))
+    return answer(await children.count_related(request.ledger, request.caller, id))
 
 
 @group.add("POST", "/v1/runs/{id}/pause", "run", views.Run, problems=(*WITH_BODY, 404, 409))
 async def pause_run(request: ApiRequest, id: RunId, body: PauseRequest | None = None) -> Response:
     """Holds a waiting run at once, and a running one at its next checkpoint."""
-    run = await pause.pause(
-        request.ledger, id, request.caller.signature, body.reason if body else None
-    )
+    run = await pause.pause(request.ledger, id, request.caller, body.reason if body else None)
     return answer(await request.show(run))
 
 
 @group.add("POST", "/v1/runs/{id}/resume", "run", views.Run, problems=(*WITH_BODY, 404, 409))
 async def resume_run(request: ApiRequest, id: RunId, body: PauseRequest | None = None) -> Response:
     """Lets a paused run go on, or withdraws the request to pause a running one."""
-    run = await pause.resume(
-        request.ledger, id, request.caller.signature, body.reason if body else None
-    )
+    run = await pause.resume(request.ledger, id, request.caller, body.reason if body else None)
     return answer(await request.show(run))
 
 
@@ -147,12 +146,12 @@ async def resume_run(request: ApiRequest, id: RunId, body: PauseRequest | None =
 async def cancel_run(request: ApiRequest, id: RunId, body: CancelRequest | None = None) -> Response:
     """Ends a waiting run at once. A running one is signalled, and killed after a grace period."""
     family = body is not None and body.children
-    run = await cancel.cancel(request.ledger, id, request.caller.signature, children=family)
+    run = await cancel.cancel(request.ledger, id, request.caller, children=family)
     return answer(await request.show(run))
 
 
 @group.add("DELETE", "/v1/runs/{id}", "admin", None, status=204, problems=(404, 409))
 async def delete_run(request: ApiRequest, id: RunId) -> Response:
     """Removes a finished run and its log. Its guard stays."""
-    await delete.delete(request.ledger, id)
+    await delete.delete(request.ledger, id, request.caller)
     return Response(status_code=204)

@@ -112,7 +112,7 @@ async def submit_run(
     request: ApiRequest, body: RunRequest, wait: Wait = 0, key: IdempotencyKey = None
 ) -> Response:
     """Stores a run and answers with it. A used `once` key gives 409 with its guard."""
-    run = await submit.submit(request.ledger, body.plain(_trace(request)), request.caller.name, key)
+    run = await submit.submit(request.ledger, body.plain(_trace(request)), request.caller, key)
     return answer(*await accepted(request, run, wait))
 
 
@@ -128,7 +128,7 @@ async def submit_runs(
         try:
             wanted = RunRequest.model_validate(item).plain(trace)
             own_key = None if key is None else f"{key}\n{position}"
-            run = await submit.submit(request.ledger, wanted, request.caller.name, own_key)
+            run = await submit.submit(request.ledger, wanted, request.caller, own_key)
         except ValidationError as error:
             return problems.of_refusal(problems.invalid_request(error.errors()))
         except Refusal as refusal:
@@ -198,8 +198,8 @@ async def rerun(
 ) -> Response:
     """Submits a new run with the same job, parameters and labels, anew or from its checkpoint."""
     goes_on = body is not None and body.from_checkpoint
-    by, trace = request.caller.name, traces.parse(*_trace(request))
-    run = await submit.rerun(request.ledger, id, by, key, from_checkpoint=goes_on, trace=trace)
+    caller, trace = request.caller, traces.parse(*_trace(request))
+    run = await submit.rerun(request.ledger, id, caller, key, from_checkpoint=goes_on, trace=trace)
     return answer(*await accepted(request, run, wait))
 
 
@@ -217,7 +217,7 @@ async def run_manifest_entry(
 ) -> Response:
     """Runs an entry of the manifest. One that has run gives 409 with its guard."""
     trace = traces.parse(*_trace(request))
-    run = await submit.run_manifest_entry(request.ledger, id, request.caller.name, key, trace)
+    run = await submit.run_manifest_entry(request.ledger, id, request.caller, key, trace)
     return answer(*await accepted(request, run, wait))
 
 

@@ -33,16 +33,20 @@ class TrendQuery(SpanQuery):
 @group.add("GET", "/v1/overview", "read", overview.Overview)
 async def get_overview(request: ApiRequest) -> Response:
     """What is failing, what is slower than last week, what waits, and what nobody serves."""
-    return answer(await overview.overview(request.ledger))
+    return answer(await overview.overview(request.ledger, request.caller))
 
 
 @group.add("GET", "/v1/errors", "read", trends.ErrorGroups, problems=(409,))
 async def list_errors(request: ApiRequest, query: Annotated[SpanQuery, Query()]) -> Response:
     """Failed runs by cause, largest group first. Without `since`, those of the last day."""
-    return answer(await trends.error_groups(request.ledger, query.job, *query.bounds()))
+    return answer(
+        await trends.error_groups(request.ledger, request.caller, query.job, *query.bounds())
+    )
 
 
 @group.add("GET", "/v1/trends", "read", trends.Trend, problems=(409,))
 async def get_trend(request: ApiRequest, query: Annotated[TrendQuery, Query()]) -> Response:
     """Outcomes, durations and waits over time. Without `since`: an hour, a day or 30 days."""
-    return answer(await trends.trend(request.ledger, query.job, *query.bounds(), query.step))
+    return answer(
+        await trends.trend(request.ledger, request.caller, query.job, *query.bounds(), query.step)
+    )

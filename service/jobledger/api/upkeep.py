@@ -4,6 +4,7 @@ from fastapi import Response
 from pydantic import ConfigDict, Field
 
 from jobledger.api.routing import WITH_BODY, ApiRequest, Input, answer, routes
+from jobledger.ledger.core import rights
 from jobledger.ledger.upkeep import backfill, prune
 from jobledger.model import limits
 
@@ -40,6 +41,7 @@ class BackfillRequest(Input):
 @group.add("POST", "/v1/prune", "admin", prune.Pruned, problems=WITH_BODY)
 async def prune_store(request: ApiRequest, body: PruneRequest | None = None) -> Response:
     """Deletes what has expired or left its retention window, for about 15 seconds at most."""
+    rights.require_all(request.caller, "admin", "a prune")
     asked = (body or PruneRequest()).model_dump()
     by = request.caller.signature
     return answer(await prune.prune(request.ledger, seconds=BUDGET_SECONDS, by=by, **asked))
@@ -48,5 +50,6 @@ async def prune_store(request: ApiRequest, body: PruneRequest | None = None) -> 
 @group.add("POST", "/v1/backfill", "admin", backfill.Backfilled, problems=(*WITH_BODY, 404, 409))
 async def backfill_runtimes(request: ApiRequest, body: BackfillRequest | None = None) -> Response:
     """Reads the container times that finished runs lack, the most recently finished first."""
+    rights.require_all(request.caller, "admin", "a backfill")
     asked = (body or BackfillRequest()).model_dump()
     return answer(await backfill.backfill(request.ledger, seconds=BUDGET_SECONDS, **asked))

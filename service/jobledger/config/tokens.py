@@ -61,11 +61,19 @@ class Caller:
         return frozenset(scope for grant in self.grants for scope in grant.scopes)
 
     def may(self, scope: Scope, job: str) -> bool:
-        return any(scope in it.scopes and it.covers(job) for it in self.grants)
+        # A loop, since every request and every entry of a list asks.
+        for grant in self.grants:  # noqa: SIM110
+            if scope in grant.scopes and grant.covers(job):
+                return True
+        return False
 
     def may_all(self, scope: Scope) -> bool:
         """Whether the caller has the scope on every job, known or not."""
         return any(scope in it.scopes and "*" in it.jobs for it in self.grants)
+
+    def jobs(self, scope: Scope) -> tuple[str, ...]:
+        """The patterns of the jobs on which the caller has the scope."""
+        return tuple(job for it in self.grants if scope in it.scopes for job in it.jobs)
 
     def approves(self, job: str) -> bool:
         return any(_fits(job, it.approves) for it in self.grants)

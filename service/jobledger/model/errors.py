@@ -70,6 +70,10 @@ class TooLarge(Refusal):
     """The request is past a stated limit."""
 
 
+class Forbidden(Refusal):
+    """The caller may not do this."""
+
+
 class NotFound(Refusal):
     """The request names something that is not there."""
 

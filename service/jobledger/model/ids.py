@@ -32,6 +32,11 @@ def idempotent_id(idempotency_key: str) -> str:
     return derived_id("idempotency", idempotency_key)
 
 
+def job_key(job: str, key: str) -> str:
+    """An idempotency key that gives the same id whoever submits the job, so it can be predicted."""
+    return f"job:{job}/{key}"
+
+
 def foreign_id(sent: str) -> str:
     """The id under which a run that another system named `sent` is kept."""
     return sent if is_id(sent) else f"x-{digest('foreign', sent)}"

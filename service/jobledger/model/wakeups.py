@@ -74,6 +74,8 @@ class CancelFamily(Topic, frozen=True):
     run_id: str
     by: str
     after: Position | None = None
+    # Patterns of the jobs whose runs its author may cancel.
+    jobs: tuple[str, ...] = ("*",)
 
 
 class Suppressed(Topic, frozen=True):

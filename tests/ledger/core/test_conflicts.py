@@ -12,6 +12,7 @@ from jobledger.ledger.runs import cancel, guards
 from jobledger.model import lifecycle
 from jobledger.model.errors import StoreRefused
 from jobledger.model.workers import WorkerStatus
+from tests.callers import ANN
 from tests.inprocess import api_of, submit
 from tests.ledger.reported.sending import event
 from tests.stores import on_sqlite
@@ -36,7 +37,7 @@ async def test_no_write_is_repeated_for_ever(new_ledger, tmp_path, monkeypatch):
     ledger = await new_ledger(schedules=path)
     api = api_of(ledger)
     waiting, guarded = await submit(api), await submit(api, once="key")
-    await cancel.cancel(ledger, guarded["id"], "ann")
+    await cancel.cancel(ledger, guarded["id"], ANN)
 
     async def refuse(changes, now):
         return [False] * len(changes)
@@ -45,8 +46,8 @@ async def test_no_write_is_repeated_for_ever(new_ledger, tmp_path, monkeypatch):
     monkeypatch.setattr(conflicts, "MOST_TRIES", 3)
     worker = WorkerStatus("w", "jobledger", 0, 0, 0)
     for what, write in {
-        f"run {waiting['id']}": cancel.cancel(ledger, waiting["id"], "ann"),
-        'the guard "key"': guards.release(ledger, "key", "again", "ann"),
+        f"run {waiting['id']}": cancel.cancel(ledger, waiting["id"], ANN),
+        'the guard "key"': guards.release(ledger, "key", "again", ANN),
         'the schedule "often"': Scheduler(ledger).run_pass(),
         'the worker "w"': update_worker(ledger, "w", lambda _: worker),
     }.items():

@@ -17,6 +17,7 @@ from jobledger.model.guards import guard_key
 from jobledger.model.indexes import Index, Span
 from jobledger.model.run import Policy
 from jobledger.model.workers import WorkerStatus, worker_key
+from tests.callers import ANN
 from tests.inprocess import all_pages, api_of, finish, start, submit
 from tests.ledger.flow.holding import add, start_all, wake, with_options
 from tests.ports.samples import LANE, finished, line, put, queued, raw
@@ -189,7 +190,10 @@ async def test_unreadable_events_lines_and_entries_are_passed_over(ledger, api, 
         await logs.append(ledger, await ledger.get(id), [line(message)])
     await damage("log", id)
     await damage("entry", id)
-    assert [it.message for it in (await logs.read(ledger, id, 0, 10)).items] == [LOST_LINE, "two"]
+    assert [it.message for it in (await logs.read(ledger, ANN, id, 0, 10)).items] == [
+        LOST_LINE,
+        "two",
+    ]
     assert await listed(api, label="team=a") == await listed(api, state="queued") == [id]
     assert [run.id for run in await start(ledger)] == [id]
 

@@ -9,6 +9,7 @@ from jobledger.model import lifecycle
 from jobledger.model.indexes import Span, start_lane
 from jobledger.model.run import PRIORITIES, Claim
 from jobledger.model.times import later
+from tests.callers import ANN
 
 
 async def with_options(new_ledger, **options):
@@ -22,7 +23,7 @@ async def with_options(new_ledger, **options):
 async def add(ledger, a=1, b=None, key=None, **fields):
     ledger.clock.advance(0.001)
     params = {"a": a} if b is None else {"a": a, "b": b}
-    return await submit(ledger, Request("add", params, **fields), "ann", key)
+    return await submit(ledger, Request("add", params, **fields), ANN, key)
 
 
 async def records(ledger, kind):

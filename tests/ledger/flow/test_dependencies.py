@@ -13,6 +13,7 @@ from jobledger.ledger.upkeep.prune import prune
 from jobledger.model.errors import Invalid, TooLarge
 from jobledger.model.lifecycle import Outcome
 from jobledger.model.times import later
+from tests.callers import ANN
 from tests.ledger.flow.holding import add, end, ids, records, start_all, wake
 from tests.stores import on_sqlite
 
@@ -73,7 +74,7 @@ async def test_a_failure_cancels_the_chain_at_once_and_is_named(ledger):
 
 @on_sqlite
 async def test_a_run_that_had_already_failed_cancels_the_new_one(ledger):
-    failed = await cancel(ledger, (await add(ledger)).id, "ann")
+    failed = await cancel(ledger, (await add(ledger)).id, ANN)
 
     run = await add(ledger, after=[failed.id])
 
@@ -87,7 +88,7 @@ async def test_a_success_counts_although_it_is_deleted_before_the_sweep(ledger):
     second = await add(ledger, after=[first.id], key="k")
     await start_all(ledger)
 
-    await delete(ledger, (await end(ledger, first, SUCCESS)).id)
+    await delete(ledger, (await end(ledger, first, SUCCESS)).id, ANN)
 
     assert ids(await start_all(ledger)) == [second.id]
     assert (await add(ledger, after=[first.id], key="k")).id == second.id
@@ -148,9 +149,9 @@ async def test_a_rerun_does_not_wait_again_for_runs_that_had_ended(ledger):
     second = await add(ledger, after=[first.id])
     await end(ledger, *await start_all(ledger), SUCCESS)
     await end(ledger, *await start_all(ledger), FAILURE)
-    await delete(ledger, first.id)
+    await delete(ledger, first.id, ANN)
 
-    again = await rerun(ledger, second.id, "ann")
+    again = await rerun(ledger, second.id, ANN)
 
     assert [(it.id, it.after) for it in await start_all(ledger)] == [(again.id, second.after)]
 
@@ -158,8 +159,8 @@ async def test_a_rerun_does_not_wait_again_for_runs_that_had_ended(ledger):
 @on_sqlite
 async def test_a_rerun_of_a_run_that_never_started_waits_as_that_did(ledger):
     first = await add(ledger)
-    second = await cancel(ledger, (await add(ledger, after=[first.id])).id, "ann")
+    second = await cancel(ledger, (await add(ledger, after=[first.id])).id, ANN)
 
-    await rerun(ledger, second.id, "ann")
+    await rerun(ledger, second.id, ANN)
 
     assert ids(await start_all(ledger)) == [first.id]

@@ -22,6 +22,7 @@ from jobledger.model.errors import Refusal
 from jobledger.model.ids import new_id
 from jobledger.model.indexes import Span
 from jobledger.model.workers import WorkerStatus
+from tests.callers import ANN
 from tests.inprocess import all_pages, api_of, finish, start, submit
 from tests.ledger.core.test_automations import receiver, rule  # noqa: F401
 from tests.ledger.flow.holding import records, wake
@@ -156,11 +157,11 @@ async def test_a_paused_rule_counts_its_triggers_and_holds_back_its_digest(new_l
     ledger = await new_ledger(automations=[whole])
     await report(ledger, ended("a"), ended("b"), ended("c"))
 
-    await pauses.pause(ledger, "automation", "alert", "ann")
+    await pauses.pause(ledger, "automation", "alert", ANN)
     await report(ledger, ended())
     await after(100, ledger)
     assert (await sent(ledger), (await shown(ledger))["suppressed"]) == ([{"value": "0"}], 3)
-    await pauses.resume(ledger, "automation", "alert", "ann")
+    await pauses.resume(ledger, "automation", "alert", ANN)
     await after(100, ledger)
 
     assert await sent(ledger) == [{"value": "0"}, {"value": "2"}]

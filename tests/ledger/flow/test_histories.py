@@ -27,6 +27,7 @@ from jobledger.model.times import SECOND, later
 from jobledger.worker.lease import Lease
 from jobledger.worker.log_buffer import LogBuffer
 from jobledger.worker.masking import NO_SECRETS
+from tests.callers import ANN
 from tests.ledger.flow.holding import records, wake, with_options
 from tests.stores import on_sqlite
 
@@ -72,7 +73,7 @@ class History:
 
     async def _take_over(self, ledger):
         """Begins with what chance seldom brings: a lost attempt saves after its successor has."""
-        self.ids.append((await submit(ledger, Request("add", {"a": 0}), "ann")).id)
+        self.ids.append((await submit(ledger, Request("add", {"a": 0}), ANN)).id)
         await self.claim(ledger)
         await self.lose(ledger)
         self.clock.advance(1)
@@ -96,7 +97,7 @@ class History:
             after_failure=dice.choice(["cancel", "run"]),
             start_by=dice.choice([None] * 7 + [later(now, 2)]),
         )
-        self.ids.append((await submit(ledger, request, "ann")).id)
+        self.ids.append((await submit(ledger, request, ANN)).id)
 
     async def claim(self, ledger):
         claim = Claim("w", now := ledger.clock(), later(now, 30))
@@ -125,13 +126,13 @@ class History:
         await Waker(ledger).run_pass()
 
     async def pause(self, ledger):
-        await pause(ledger, self.dice.choice(self.ids[-10:]), "ann")
+        await pause(ledger, self.dice.choice(self.ids[-10:]), ANN)
 
     async def resume(self, ledger):
-        await resume(ledger, self.dice.choice(self.ids[-10:]), "ann")
+        await resume(ledger, self.dice.choice(self.ids[-10:]), ANN)
 
     async def cancel(self, ledger):
-        await cancel(ledger, self.dice.choice(self.ids[-10:]), "ann")
+        await cancel(ledger, self.dice.choice(self.ids[-10:]), ANN)
 
     async def lose(self, ledger):
         await rescue(ledger, later(ledger.clock(), 60))
@@ -166,7 +167,7 @@ class History:
         await self.lose(ledger)
         self.attempts.clear()
         for run in await self._check():
-            await resume(ledger, run.id, "ann")
+            await resume(ledger, run.id, ANN)
         while idle < 4:
             self.clock.advance(1.1)
             await self.sweep(ledger)

@@ -5,6 +5,7 @@ from jobledger.ledger.runs.cancel import cancel
 from jobledger.model.lifecycle import Outcome
 from jobledger.model.times import SECOND
 from jobledger.model.wakeups import read_wakeup
+from tests.callers import ANN
 from tests.inprocess import api_of
 from tests.ledger.flow.holding import add, end, ids, records, start_all, wake, with_options
 from tests.ports.samples import raw
@@ -60,7 +61,7 @@ async def test_a_line_that_changes_after_it_was_read_ahead_keeps_its_order(new_l
         [run] = await start_all(ledger)
         order.append(run.id)
         if turn == 1:
-            await cancel(ledger, line.pop(2).id, "ann")
+            await cancel(ledger, line.pop(2).id, ANN)
         if turn == 3:
             line.insert(4, await add(ledger, priority="high"))
         await end(ledger, run, Outcome("succeeded"))

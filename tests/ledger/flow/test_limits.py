@@ -14,6 +14,7 @@ from jobledger.model.errors import ConfigError
 from jobledger.model.lifecycle import Outcome
 from jobledger.model.text import parse_json
 from jobledger.model.times import SECOND, later
+from tests.callers import ANN
 from tests.inprocess import finish
 from tests.ledger.flow.holding import add, end, ids, records, start_all, wake, with_options
 from tests.stores import on_sqlite
@@ -66,9 +67,9 @@ async def test_every_way_to_stop_running_returns_the_permit(new_ledger, clock, w
         clock.advance(31)
         await rescue(ledger, clock())
     elif way == "delete":
-        await delete(ledger, (await finish(ledger, first)).id)
+        await delete(ledger, (await finish(ledger, first)).id, ANN)
     elif way in ("pause", "cancel"):
-        await {"pause": pause, "cancel": cancel}[way](ledger, first.id, "ann")
+        await {"pause": pause, "cancel": cancel}[way](ledger, first.id, ANN)
         await end(ledger, first, Outcome("suspended"))
     else:
         await end(ledger, first, Outcome("snoozed" if way == "snooze" else "retry", delay=60))
@@ -94,9 +95,9 @@ async def test_a_waiting_run_that_is_paused_gives_its_permit_to_the_next(new_led
     ledger = await with_options(new_ledger, max_running=1)
     first, second = await add(ledger), await add(ledger)
 
-    await pause(ledger, first.id, "ann")
+    await pause(ledger, first.id, ANN)
     [run] = await start_all(ledger)
-    await resume(ledger, first.id, "ann")
+    await resume(ledger, first.id, ANN)
     assert (run.id, await start_all(ledger)) == (second.id, [])
     await finish(ledger, run)
     assert ids(await start_all(ledger)) == [first.id]

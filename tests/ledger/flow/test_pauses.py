@@ -7,6 +7,7 @@ from jobledger.ledger.flow.late_holds import late_holds
 from jobledger.ledger.flow.schedule import Scheduler
 from jobledger.ledger.insight.doctor import check_up
 from jobledger.model import lifecycle
+from tests.callers import ANN
 from tests.inprocess import all_pages, api_of, finish, start, submit
 from tests.ledger.flow.holding import add, ids, records, start_all, wake, with_options
 from tests.stores import on_sqlite
@@ -68,7 +69,7 @@ async def test_an_unknown_name_is_refused(api, kind):
 @on_sqlite
 async def test_what_was_removed_while_paused_can_be_resumed(new_ledger, api):
     old = await new_ledger(automations=[{"name": "alert", "on": "run.failed", "job": "echo"}])
-    await pauses.pause(old, "automation", "alert", "ann")
+    await pauses.pause(old, "automation", "alert", ANN)
 
     assert (await api.post("/v1/automations/alert/resume")).status_code == 200
     assert await records(old, "pause") == []
@@ -82,13 +83,13 @@ async def test_format_1_refuses_a_pause(format_1, api):
 
 async def test_a_paused_jobs_runs_are_held_and_return_in_their_order(ledger, monkeypatch):
     monkeypatch.setattr(pauses, "_MOST_IN_A_PASS", 2)
-    await pauses.pause(ledger, "job", "add", "ann")
+    await pauses.pause(ledger, "job", "add", ANN)
     runs = [await add(ledger) for _ in range(5)]
     *early, late = await start_all(ledger)
     assert await meet(ledger, early) == []
     assert await start_all(ledger) == []
 
-    await pauses.resume(ledger, "job", "add", "ann")
+    await pauses.resume(ledger, "job", "add", ANN)
     await wake(ledger)
     # A worker that had decided before the resume.
     now = ledger.clock()
@@ -101,9 +102,9 @@ async def test_a_paused_jobs_runs_are_held_and_return_in_their_order(ledger, mon
 
 @on_sqlite
 async def test_a_worker_that_has_not_heard_of_the_resume_holds_no_run(ledger, new_ledger):
-    await pauses.pause(ledger, "job", "add", "ann")
+    await pauses.pause(ledger, "job", "add", ANN)
     worker = await new_ledger()
-    await pauses.resume(ledger, "job", "add", "ann")
+    await pauses.resume(ledger, "job", "add", ANN)
     run = await add(ledger)
     assert ids(await meet(worker, await start_all(worker))) == [run.id]
 

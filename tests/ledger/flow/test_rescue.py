@@ -10,6 +10,7 @@ from jobledger.model.logs import log_line
 from jobledger.model.times import later
 from jobledger.worker.claiming import Claimer
 from jobledger.worker.executor import Executor
+from tests.callers import ANN
 from tests.inprocess import start, submit
 from tests.stores import on_sqlite
 
@@ -30,7 +31,7 @@ async def test_a_lease_holds_to_its_last_microsecond_and_two_rescuers_end_it_onc
     [late] = logs.appends(run, [log_line(clock(), "INFO", "job", "late", 1)], owner=run.owner)
     assert not await ledger.append_log(late)
     assert await ledger.write(run, lifecycle.renew(run, later(clock(), 30), None)) is None
-    assert len((await logs.read(ledger, run.id, 0, 10)).items) == 1
+    assert len((await logs.read(ledger, ANN, run.id, 0, 10)).items) == 1
 
 
 @on_sqlite

@@ -27,6 +27,7 @@ from jobledger.model.lifecycle import Outcome
 from jobledger.model.run import Claim, Error, Policy, Run
 from jobledger.model.times import DAY, SECOND
 from jobledger.model.trends.sketch import Sketch
+from tests.callers import ANN
 from tests.inprocess import Clock
 from tests.stores import on_sqlite
 
@@ -63,12 +64,12 @@ async def totals(ledger, clock=None, job=None, step="day"):
         clock.advance(2)
         await count_runs(ledger)
     # On Azure each period is a request.
-    points = (await trend(ledger, job, ledger.clock() - SPANS[step], None, step)).items
+    points = (await trend(ledger, ANN, job, ledger.clock() - SPANS[step], None, step)).items
     return sum(it.succeeded for it in points), sum(it.failed for it in points)
 
 
 async def groups(ledger, since=START - DAY, **query):
-    found = await error_groups(ledger, since=since, **query)
+    found = await error_groups(ledger, ANN, since=since, **query)
     return [(it.job, it.message, it.count) for it in found.items]
 
 
@@ -92,10 +93,10 @@ async def test_runs_are_summed_by_job_step_and_cause_and_outlive_themselves(ledg
     await count_runs(ledger)
     assert (await prune(ledger, run_days=0.5)).deleted.runs == 4
 
-    [day] = (await trend(ledger, "add", step="day")).items
+    [day] = (await trend(ledger, ANN, "add", step="day")).items
     assert (day.seconds.p50, day.seconds.max) == (pytest.approx(4, rel=0.02), 10)
     assert day.wait_seconds.p95 == pytest.approx(1, rel=0.02)
-    users, _ = (await error_groups(ledger, since=START)).items
+    users, _ = (await error_groups(ledger, ANN, since=START)).items
     assert (users.id, users.run_id, users.count) == (first.error_group, last.id, 2)
     assert (users.last_at - users.first_at).total_seconds() == 3600
     assert await groups(ledger, since=first.finished_at + 60 * SECOND) == [
@@ -107,17 +108,17 @@ async def test_runs_are_summed_by_job_step_and_cause_and_outlive_themselves(ledg
 
 async def test_late_deleted_and_expired_runs_count_once(ledger, clock):
     before = await ended(ledger)
-    await delete(ledger, before.id)
+    await delete(ledger, before.id, ANN)
     after, slow, slower, stale = await ended(ledger), *[await begun(ledger) for _ in range(3)]
     under_way = [settled(it, clock()) for it in (slow, slower, stale)]
     await ended(ledger, "short-lived", days=1e-9)
     assert await totals(ledger, clock) == (2, 1)
 
-    await delete(ledger, after.id)
+    await delete(ledger, after.id, ANN)
     # Two writes that were sent in time and land behind the sweep, and one that is sent late.
     landing = list(map(effects.change, (slow, slower), under_way))
     assert all(await ledger.store.commit(landing, clock()))
-    await delete(ledger, slower.id)
+    await delete(ledger, slower.id, ANN)
     await ledger.write(stale, under_way[2])
     assert await totals(ledger, clock) == (3, 1)
 
@@ -136,7 +137,7 @@ async def test_run_whose_body_expired_unread_is_counted_from_its_entry(ledger, c
     # As in Redis, where the server itself drops the body.
     monkeypatch.setattr(ledger.store, "get_runs", lambda ids, _: read(ids, clock()))
     assert await totals(ledger, clock) == (0, 1)
-    assert [it.id for it in (await error_groups(ledger, since=0)).items] == ["(other)"]
+    assert [it.id for it in (await error_groups(ledger, ANN, since=0)).items] == ["(other)"]
 
 
 async def test_corrected_report_moves_its_count(ledger, clock):
@@ -149,9 +150,9 @@ async def test_corrected_report_moves_its_count(ledger, clock):
     assert await groups(ledger) == [("sync", "a", 1)]
 
     await report(ledger, clock, "t", "succeeded", ago=80)
-    await delete(ledger, "t")
+    await delete(ledger, "t", ANN)
     assert (await totals(ledger, clock), await groups(ledger)) == ((1, 0), [])
-    [point] = (await trend(ledger, "sync", START - 300 * SECOND)).items
+    [point] = (await trend(ledger, ANN, "sync", START - 300 * SECOND)).items
     assert point.seconds.max == pytest.approx(922, rel=0.02)
 
 
@@ -182,7 +183,7 @@ async def test_replicas_that_race_and_die_count_exactly(new_ledger, clock, monke
         await report(ledger, clock, f"t{round}", "succeeded")
         clock.advance(2)
         await count(other)
-        deleting = (delete(ledger, it.id) for it in runs[:4])
+        deleting = (delete(ledger, it.id, ANN) for it in runs[:4])
         await asyncio.gather(count(other), count(ledger), *deleting)
     clock.advance(600)
     await count_runs(ledger)
@@ -201,7 +202,7 @@ async def test_jobs_and_groups_beyond_their_limits_are_other(new_ledger, clock):
 
     found = [await totals(ledger, job=it) for it in ("x", "y", "(other)", "add", None)]
     assert found == [(0, 3), (0, 0), (0, 2), (1, 0), (1, 5)]
-    items = (await error_groups(ledger)).items
+    items = (await error_groups(ledger, ANN)).items
     assert {(it.job, it.id == "(other)", it.count) for it in items} == {
         ("x", False, 2),
         ("x", True, 1),
@@ -237,7 +238,7 @@ async def test_upgrade_counts_old_runs_and_migrate_carries_on(
 
     await upgrading.upgrade(ledger, old_stopped=True)
     assert await totals(ledger, clock) == (2, 1)
-    assert (await ledger.get(old.id)).error_group == (await error_groups(ledger)).items[0].id
+    assert (await ledger.get(old.id)).error_group == (await error_groups(ledger, ANN)).items[0].id
 
     await ended(ledger)
     await report(ledger, clock, "u", "succeeded")
@@ -296,7 +297,7 @@ async def test_errors_up_to_now_read_one_rollup_a_day_while_the_clock_moves(ledg
     monkeypatch.setattr(ledger, "clock", itertools.count(midnight + DAY - 90 * SECOND).__next__)
     monkeypatch.setattr(ledger.store, "get_records", lambda keys: asked.extend(keys) or read(keys))
 
-    await error_groups(ledger, since=midnight - DAY)
+    await error_groups(ledger, ANN, since=midnight - DAY)
 
     assert [key.kind for key in asked] == ["day", "day"]
 
@@ -304,7 +305,7 @@ async def test_errors_up_to_now_read_one_rollup_a_day_while_the_clock_moves(ledg
 @on_sqlite
 async def test_errors_of_too_many_periods_are_refused(new_ledger):
     with pytest.raises(Invalid, match="5000 periods"):
-        await error_groups(await new_ledger(trend_hour_days=0), since=0)
+        await error_groups(await new_ledger(trend_hour_days=0), ANN, since=0)
 
 
 @on_sqlite

@@ -17,7 +17,7 @@ from jobledger.client.session import encode
 from jobledger.integrations.django import discovery, framework, results
 from jobledger.jobs.validation import Table, field_errors, sentence
 from jobledger.model import limits
-from jobledger.model.ids import idempotent_id, is_id
+from jobledger.model.ids import idempotent_id, is_id, job_key
 
 
 class _Options(Table):
@@ -78,7 +78,8 @@ class JobledgerBackend(framework.BaseTaskBackend):  # type: ignore[misc]
 
     def enqueue(self, task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         self.validate_task(task)
-        options, job, key = self._options, self._job_of(task), uuid.uuid4().hex
+        options, job = self._options, self._job_of(task)
+        key = job_key(job, uuid.uuid4().hex)
         result = results.unstarted(task, idempotent_id(key), args, kwargs, timezone.now())
         params = results.to_params(result)
         # Checked now, since a refusal after the commit could not undo the transaction.

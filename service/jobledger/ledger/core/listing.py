@@ -1,15 +1,18 @@
 """Lists and searches runs, newest first."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 from typing import Literal
 
-from jobledger.ledger.core import paging, waits
+from jobledger.config.tokens import Caller, Scope
+from jobledger.ledger.core import paging, rights, waits
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.paging import PageRequest
 from jobledger.model import codec, limits, search, terms, text
+from jobledger.model.builtin import BULK_JOB
 from jobledger.model.changes import Record, RecordKind
 from jobledger.model.error_groups import error_group
 from jobledger.model.indexes import Index, Span, Summary
@@ -21,6 +24,9 @@ _EVERYTHING = Span(limits.BATCH_ITEMS)
 # What a run takes from the scan budget if it is read and does not fit.
 _WASTED_READ_COST = 4
 _POSITION = attrgetter("position")
+# How many jobs' indexes a list merges at most, and how many of them it reads at a time.
+_MOST_JOBS_MERGED = 100
+_JOBS_AT_ONCE = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,32 +82,81 @@ class Found:
     scanned_to: int | None
 
 
-async def list_runs(ledger: Ledger, wanted: Filter, order: Order, asked: PageRequest) -> Found:
-    """Lists one page of runs. It filters index entries, and reads only the runs that may fit.
+class _Visible:
+    """The part of a list that a caller may see, and the fastest way to it."""
 
-    The page ends when it is full, or when `paging.SCAN_BUDGET` is spent.
+    def __init__(self, caller: Caller, scopes: Sequence[Scope]) -> None:
+        self._caller = caller
+        self._scopes = scopes
+        self._is_all = any(map(caller.may_all, scopes))
+        self._of_job: dict[str, bool] = {BULK_JOB: True}
+
+    def entries(self, entries: Sequence[Summary]) -> Sequence[Summary]:
+        """Keeps bulk runs too, since an index entry does not say whose they are."""
+        return entries if self._is_all else [it for it in entries if self._has_job(it.job)]
+
+    def has(self, run: Run, wanted: Filter) -> bool:
+        if wanted.q and not rights.allows(self._caller, "read", run):
+            # Otherwise a count of matches would give away the values that it may not read.
+            return run.created_by == self._caller.name and run.parent_id is None
+        return self._is_all or any(rights.allows(self._caller, it, run) for it in self._scopes)
+
+    async def job_indexes(self, ledger: Ledger, usual: Sequence[Index]) -> list[Index] | None:
+        """The indexes of the caller's jobs, if merging them reads fewer entries than `usual`."""
+        if self._is_all or usual[0].kind not in ("created", "state"):
+            return None
+        states = {it.key for it in usual} if usual[0].kind == "state" else STATES
+        own, in_usual = Counter[str](), 0
+        for tally, count in (await ledger.store.tally()).items():
+            in_usual += count * (tally.state in states)
+            if self._has_job(tally.job):
+                own[tally.job] += count
+        is_cheaper = len(own) <= _MOST_JOBS_MERGED and len(own) * own.total() < in_usual
+        return [Index("job", job) for job in own] if is_cheaper else None
+
+    def _has_job(self, job: str) -> bool:
+        if job not in self._of_job:
+            self._of_job[job] = any(self._caller.may(scope, job) for scope in self._scopes)
+        return self._of_job[job]
+
+
+async def list_runs(
+    ledger: Ledger,
+    caller: Caller,
+    wanted: Filter,
+    order: Order,
+    asked: PageRequest,
+    scopes: Sequence[Scope] = ("read",),
+) -> Found:
+    """Lists one page of the runs on which the caller has one of the scopes.
+
+    It filters index entries, and reads only the runs that may fit. The page ends when it is
+    full, or when `paging.SCAN_BUDGET` is spent.
     """
     now, after = ledger.clock(), paging.decode_cursor(order, asked.cursor)
     indexes = _indexes(wanted, order, has_terms=ledger.indexes_built)
-    scan = paging.merged([partial(ledger.store.scan_runs, index) for index in indexes], _POSITION)
+    visible = _Visible(caller, scopes)
+    by_job = await visible.job_indexes(ledger, indexes)
+    scans = [partial(ledger.store.scan_runs, it) for it in (indexes if by_job is None else by_job)]
+    scan = paging.merged(scans, _POSITION, _JOBS_AT_ONCE if by_job else 1)
     runs: list[Run] = []
     room, budget, scanned = paging.PAGE_BYTES, paging.SCAN_BUDGET, 0
     # One more than is wanted shows whether the list goes on.
     size = min(asked.limit + 1, limits.BATCH_ITEMS)
 
     def ending_with(last: Summary) -> Found:
-        passed = scanned + entries.index(last) + 1
+        passed = scanned + len(visible.entries(entries[: entries.index(last) + 1]))
         return Found(runs, paging.encode_cursor(order, last.position), passed, last.time)
 
     async with paging.reading():
         while asked.since <= asked.until:
             entries = await scan(Span(size, after, asked.since, asked.until))
-            candidates = await _candidates(ledger, wanted, entries, now)
+            candidates = await _candidates(ledger, wanted, seen := visible.entries(entries), now)
             for first in range(0, len(candidates), paging.SLICE):
                 part = candidates[first : first + paging.SLICE]
                 read = await ledger.store.get_runs([entry.id for entry in part], now)
                 for entry, run in zip(part, read, strict=True):
-                    if run is None or not wanted.fits(run, ledger):
+                    if run is None or not (wanted.fits(run, ledger) and visible.has(run, wanted)):
                         budget -= _WASTED_READ_COST
                         continue
                     runs.append(run)
@@ -112,10 +167,10 @@ async def list_runs(ledger: Ledger, wanted: Filter, order: Order, asked: PageReq
                 if budget <= 0 and part[-1] is not candidates[-1]:
                     return ending_with(part[-1])
             if len(entries) < size:
-                return Found(runs, None, scanned + len(entries), None)
-            if (budget := budget - size) <= 0:
+                return Found(runs, None, scanned + len(seen), None)
+            if (budget := budget - size * len(by_job or [scan])) <= 0:
                 return ending_with(entries[-1])
-            after, scanned = entries[-1].position, scanned + size
+            after, scanned = entries[-1].position, scanned + len(seen)
             size = min(size * 4, limits.BATCH_ITEMS)
     return Found([], None, 0, None)
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from jobledger.ledger.core import paging, views
+from jobledger.config.tokens import Caller
+from jobledger.ledger.core import paging, rights, views
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.model import codec, limits, text
 from jobledger.model.logs import LogAppend, LogLine
@@ -42,6 +43,7 @@ class Logs(views.View):
 
 async def read(
     ledger: Ledger,
+    caller: Caller,
     run_id: str,
     after: int,
     limit: int,
@@ -52,7 +54,7 @@ async def read(
 
     async def look() -> Logs:
         # In this order, since a log is flushed before its run finishes.
-        run, now = await ledger.get(run_id), ledger.clock()
+        run, now = await rights.get_run(ledger, caller, "read", run_id), ledger.clock()
         finished = run.finished and not _may_get_late_lines(run, now)
         page = await ledger.store.read_logs(run_id, after, min(limit, _FIRST_LINES), now)
         lines = [views.LogLine.of(*numbered) for numbered in page.lines]
@@ -94,10 +96,12 @@ def size_of(line: views.LogLine) -> int:
     return max(sys.getsizeof(line.message), len(codec.encode(line)))
 
 
-async def follow(ledger: Ledger, run_id: str, after: int) -> AsyncIterator[Logs]:
+async def follow(ledger: Ledger, caller: Caller, run_id: str, after: int) -> AsyncIterator[Logs]:
     """Pages as they come, until the log or the service ends."""
     while not ledger.watchers.closed:
-        logs = await read(ledger, run_id, after, _SLICE_LINES, _FOLLOW_SECONDS, _FOLLOW_BYTES)
+        logs = await read(
+            ledger, caller, run_id, after, _SLICE_LINES, _FOLLOW_SECONDS, _FOLLOW_BYTES
+        )
         yield logs
         if logs.finished:
             return

@@ -1,12 +1,14 @@
 """Counts what this process has done, for Prometheus."""
 
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import lru_cache
 from typing import Any, cast
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
+from prometheus_client.registry import Collector
 
+from jobledger.config.tokens import Caller
 from jobledger.model import waiting
 from jobledger.model.errors import StoreUnavailable
 from jobledger.model.run import Run
@@ -83,6 +85,10 @@ class Metrics:
     def gauge(self, name: str, text: str, *labels: str) -> Gauge:
         return Gauge(f"jobledger_{name}", text, labels, registry=self.registry)
 
+    def visible_to(self, caller: Caller) -> Collector:
+        """All series or, for a caller that is limited to some jobs, those of these jobs."""
+        return self.registry if caller.may_all("read") else _OwnJobs(self.registry, caller)
+
     def job_label(self, job: str) -> str:
         if job in self._known or job in self._foreign:
             return job
@@ -122,6 +128,24 @@ class Metrics:
     def _histogram(self, name: str, text: str, label: str, buckets: tuple[float, ...]) -> Histogram:
         name = f"jobledger_{name}_seconds"
         return Histogram(name, text, [label], buckets=buckets, registry=self.registry)
+
+
+class _OwnJobs(Collector):
+    """The series of a registry that are labelled with a job that the caller may read."""
+
+    def __init__(self, registry: CollectorRegistry, caller: Caller) -> None:
+        self._registry = registry
+        self._caller = caller
+
+    def collect(self) -> Iterator[Metric]:
+        for metric in self._registry.collect():
+            metric.samples = [
+                it
+                for it in metric.samples
+                if _JOB in it.labels and self._caller.may("read", it.labels[_JOB])
+            ]
+            if metric.samples:
+                yield metric
 
 
 @lru_cache(maxsize=4096)

@@ -132,11 +132,19 @@ async def page(
     return Page(found, None)
 
 
-def merged(scans: Sequence[Scan[T]], position: Callable[[T], Position]) -> Scan[T]:
-    """Several indexes as one, newest first. An entry that moved between two of them counts once."""
+def merged(
+    scans: Sequence[Scan[T]], position: Callable[[T], Position], at_once: int = 1
+) -> Scan[T]:
+    """Several indexes as one, newest first. An entry that moved between two of them counts once.
+
+    They are read in order, `at_once` at a time.
+    """
 
     async def scan_all(span: Span) -> list[T]:
-        found = {position(entry): entry for scan in scans for entry in await scan(span)}
+        found: dict[Position, T] = {}
+        for first in range(0, len(scans), at_once):
+            for entries in await asyncio.gather(*(it(span) for it in scans[first:][:at_once])):
+                found.update((position(entry), entry) for entry in entries)
         return [found[it] for it in sorted(found, reverse=True)[: span.limit]]
 
     return scans[0] if len(scans) == 1 else scan_all

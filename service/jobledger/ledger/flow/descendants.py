@@ -1,6 +1,9 @@
 """Cancels a run's children, and theirs, a page at a time. Wake-ups keep the place."""
 
 import asyncio
+from fnmatch import fnmatchcase
+
+from msgspec.structs import replace
 
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.model import lifecycle
@@ -22,7 +25,10 @@ async def cancel_family(ledger: Ledger, wakeup: CancelFamily) -> bool:
 
     def decide(run: Run) -> Run | None:
         is_over = run.finished or run.canceled_by is not None
-        return None if is_over else lifecycle.cancel(run, ledger.clock(), wakeup.by)
+        is_allowed = any(fnmatchcase(run.job, pattern) for pattern in wakeup.jobs)
+        return (
+            None if is_over or not is_allowed else lifecycle.cancel(run, ledger.clock(), wakeup.by)
+        )
 
     async def cancel(run_id: str) -> None:
         await ledger.update(await ledger.find_readable(run_id), decide)
@@ -33,7 +39,7 @@ async def cancel_family(ledger: Ledger, wakeup: CancelFamily) -> bool:
 
     async def descend(child: Summary) -> None:
         if await ledger.store.scan_runs(Index("term", child_term(child.id)), Span(1)):
-            await go_on(CancelFamily(child.id, wakeup.by))
+            await go_on(replace(wakeup, run_id=child.id, after=None))
 
     await cancel(wakeup.run_id)
     index = Index("term", child_term(wakeup.run_id))
@@ -42,5 +48,5 @@ async def cancel_family(ledger: Ledger, wakeup: CancelFamily) -> bool:
     for first in range(0, len(children), _SCANS_AT_ONCE):
         await asyncio.gather(*map(descend, children[first : first + _SCANS_AT_ONCE]))
     if len(children) == _AT_ONCE:
-        await go_on(CancelFamily(wakeup.run_id, wakeup.by, children[-1].position))
+        await go_on(replace(wakeup, after=children[-1].position))
     return True

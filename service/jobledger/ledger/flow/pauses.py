@@ -7,8 +7,10 @@ at `ledger.pauses`, so a pause costs the same however many runs wait.
 import asyncio
 import logging
 from collections.abc import Collection
+from typing import get_args
 
-from jobledger.ledger.core import audit
+from jobledger.config.tokens import Caller
+from jobledger.ledger.core import audit, rights
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.pauses import Paused
@@ -29,16 +31,18 @@ _MOST_IN_A_PASS = 200
 
 
 async def pause(
-    ledger: Ledger, kind: Pausable, name: str, by: str, reason: str | None = None
+    ledger: Ledger, kind: Pausable, name: str, caller: Caller, reason: str | None = None
 ) -> Paused:
     """Pauses a queue, job, schedule or automation on every replica.
 
     Pausing what is already paused keeps the first pause.
     """
     ledger.require_format(f"pausing the {kind}")
+    await _require_right(ledger, caller, kind, name)
+    by = caller.signature
     conflicts, reason = Conflicts(), reason and text.storable(reason, limits.DETAIL_BYTES)
     while (record := await ledger.record(pause_key(kind, text.name(name)))) is None:
-        await _require_known(ledger, kind, name)
+        await _require_known(ledger, caller, kind, name)
         new = pause_record(PauseOf(kind, name, Pause(by, ledger.clock(), reason)))
         noted = _audited(ledger, "pause", kind, name, by, reason)
         if await ledger.commit(Change(records=(RecordWrite(None, new),)) + noted):
@@ -51,14 +55,16 @@ async def pause(
 
 
 async def resume(
-    ledger: Ledger, kind: Pausable, name: str, by: str, reason: str | None = None
+    ledger: Ledger, kind: Pausable, name: str, caller: Caller, reason: str | None = None
 ) -> None:
     """Ends a pause.
 
     Also resumes what has been removed since it was paused. What is not paused stays as it is.
     """
+    await _require_right(ledger, caller, kind, name)
+    by = caller.signature
     if (record := await ledger.record(pause_key(kind, text.name(name)))) is None:
-        await _require_known(ledger, kind, name)
+        await _require_known(ledger, caller, kind, name)
     else:
         writes = [RecordWrite(record, None)]
         if kind == "job":
@@ -70,10 +76,17 @@ async def resume(
     await ledger.pauses.refresh()
 
 
-async def list_pauses(ledger: Ledger) -> list[Paused]:
-    """Lists all that is paused, by kind and name."""
+async def list_pauses(ledger: Ledger, caller: Caller) -> list[Paused]:
+    """Lists the pauses that concern jobs that the caller may read, by kind and name."""
     await ledger.pauses.refresh()
-    return ledger.pauses.all()
+    if caller.may_all("read"):
+        return ledger.pauses.all()
+    visible = {("queue", it.name) for it in await list_queues(ledger, caller)}
+    for kind in get_args(Pausable):
+        visible |= {
+            (kind, it) for it, job in _jobs(ledger, kind).items() if caller.may("read", job)
+        }
+    return [it for it in ledger.pauses.all() if (it.kind, it.name) in visible]
 
 
 async def release_held_runs(ledger: Ledger, job: str) -> bool:
@@ -95,12 +108,17 @@ async def release_held_runs(ledger: Ledger, job: str) -> bool:
 def _audited(
     ledger: Ledger, verb: str, kind: Pausable, name: str, by: str, reason: str | None
 ) -> Change:
-    job = name if kind == "job" else None
+    job = name if kind == "job" else _jobs(ledger, kind).get(name)
     return audit.entry(ledger, by, f"{kind}.{verb}", name, job=job, reason=reason)
 
 
-async def _require_known(ledger: Ledger, kind: Pausable, name: str) -> None:
-    if name not in (known := await _names(ledger, kind)):
+async def _require_known(ledger: Ledger, caller: Caller, kind: Pausable, name: str) -> None:
+    known: Collection[str]
+    if kind == "queue":
+        known = [queue.name for queue in await list_queues(ledger, caller)]
+    else:
+        known = [name for name, job in _jobs(ledger, kind).items() if caller.knows(job)]
+    if name not in known:
         shown = text.name(name)
         raise NotFound(
             f"{kind}_not_found",
@@ -108,14 +126,22 @@ async def _require_known(ledger: Ledger, kind: Pausable, name: str) -> None:
         )
 
 
-async def _names(ledger: Ledger, kind: Pausable) -> Collection[str]:
+async def _require_right(ledger: Ledger, caller: Caller, kind: Pausable, name: str) -> None:
+    if kind == "queue":
+        rights.require_all(caller, "admin", "a queue's pause")
+    elif not caller.may_all("admin"):
+        await _require_known(ledger, caller, kind, name)
+        rights.require(caller, "admin", _jobs(ledger, kind)[name])
+
+
+def _jobs(ledger: Ledger, kind: str) -> dict[str, str]:
+    """The job of each job, schedule or automation, by name."""
     deployment = ledger.deployment
     match kind:
-        case "queue":
-            return [queue.name for queue in await list_queues(ledger)]
         case "job":
-            return deployment.catalog.jobs
+            return {name: name for name in deployment.catalog.jobs}
         case "schedule":
-            return [schedule.name for schedule in deployment.schedules]
+            return {schedule.name: schedule.job.name for schedule in deployment.schedules}
         case "automation":
-            return [rule.name for rule in deployment.rules]
+            return {rule.name: rule.target for rule in deployment.rules}
+    return {}

@@ -9,6 +9,7 @@ from msgspec import Raw, json
 from msgspec.structs import replace
 
 from jobledger.config import schedules
+from jobledger.config.tokens import Caller
 from jobledger.ledger.core import views
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.ledger import Ledger
@@ -161,9 +162,10 @@ class Scheduler:
             await ledger.commit(moved)
 
 
-async def list_schedules(ledger: Ledger) -> list[Schedule]:
-    """Lists the schedules, each with its last and its next tick."""
-    return await asyncio.gather(*(_view(ledger, it) for it in ledger.deployment.schedules))
+async def list_schedules(ledger: Ledger, caller: Caller) -> list[Schedule]:
+    """Lists the schedules of the jobs that the caller may read, with their last and next ticks."""
+    visible = [it for it in ledger.deployment.schedules if caller.may("read", it.job.name)]
+    return await asyncio.gather(*(_view(ledger, it) for it in visible))
 
 
 async def _view(ledger: Ledger, it: schedules.Schedule) -> Schedule:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
+from jobledger.config.tokens import ANONYMOUS, Caller
 from jobledger.ledger.core import views
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.reported.expected_runs import (
@@ -55,12 +56,14 @@ class Monitor(views.View):
 
 
 async def measure_monitors(ledger: Ledger) -> None:
-    for monitor in await list_monitors(ledger):
+    for monitor in await list_monitors(ledger, ANONYMOUS):
         ledger.metrics.monitor_failing.labels(monitor.name).set(monitor.failing)
 
 
-async def list_monitors(ledger: Ledger) -> list[Monitor]:
-    return await asyncio.gather(*(_view(ledger, it) for it in configured(ledger)))
+async def list_monitors(ledger: Ledger, caller: Caller) -> list[Monitor]:
+    """Lists the monitors of the jobs that the caller may read."""
+    visible = [it for it in configured(ledger) if caller.may("read", it.job)]
+    return await asyncio.gather(*(_view(ledger, it) for it in visible))
 
 
 async def _view(ledger: Ledger, monitor: JobMonitor) -> Monitor:

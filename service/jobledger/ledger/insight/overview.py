@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
-from jobledger.ledger.core import listing, waits
+from jobledger.config.tokens import Caller
+from jobledger.ledger.core import listing, rights, waits
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.paging import SLICE
 from jobledger.ledger.core.views import View, WorkerProblem, moment
@@ -85,41 +86,50 @@ class Overview(View):
     unserved: list[QueueStatus]
     """The queues that have waiting runs and no working worker."""
     troubled_workers: list[TroubledWorker]
-    """Online workers that cannot take some or all of their runs."""
+    """Online workers that cannot take some or all of their runs. Empty for a caller that is
+    limited to some jobs."""
 
 
-async def overview(ledger: Ledger) -> Overview:
+async def overview(ledger: Ledger, caller: Caller) -> Overview:
     """Finds the jobs, queues and workers that need attention."""
     now = ledger.clock()
     since, failing, slower = floor(now - DAY, "hour"), None, None
     if ledger.format > 1:
-        failing = await _failing(ledger, since)
-        slower = await _slower(ledger)
-    unserved = [it for it in await list_queues(ledger) if it.waiting and not it.workers]
+        failing = await _failing(ledger, caller, since)
+        slower = await _slower(ledger, caller)
+    unserved = [it for it in await list_queues(ledger, caller) if it.waiting and not it.workers]
     troubled = [
         TroubledWorker(it.name, list(map(WorkerProblem.of, problems)))
         for it in await list_workers(ledger)
-        if (problems := problems_of(it, now))
+        if caller.may_all("read") and (problems := problems_of(it, now))
     ]
-    return Overview(moment(since), failing, slower, await _waiting(ledger), unserved, troubled)
+    waiting = await _waiting(ledger, caller)
+    return Overview(moment(since), failing, slower, waiting, unserved, troubled)
 
 
-async def _failing(ledger: Ledger, since: int) -> list[trends.ErrorGroup]:
-    if groups := (await trends.error_groups(ledger, since=since)).items[:_ROWS]:
-        month = await trends.error_groups(ledger, since=floor(since - _ONSET_DAYS * DAY, "day"))
+async def _failing(ledger: Ledger, caller: Caller, since: int) -> list[trends.ErrorGroup]:
+    if groups := (await trends.error_groups(ledger, caller, since=since)).items[:_ROWS]:
+        month = await trends.error_groups(
+            ledger, caller, since=floor(since - _ONSET_DAYS * DAY, "day")
+        )
         onsets = {(it.id, it.job): it.first_at for it in month.items}
         for it in groups:
             it.first_at = min(it.first_at, onsets.get((it.id, it.job), it.first_at))
     return groups
 
 
-async def _slower(ledger: Ledger) -> list[SlowerJob]:
+async def _slower(ledger: Ledger, caller: Caller) -> list[SlowerJob]:
     today = floor(ledger.clock(), "day")
     days = [Place("day", it, "jobs") for it in (today - DAY, today)]
     lists = await rollups.read(ledger, days, Rollup)
     # The runs under these two names are too unlike each other to compare.
     mixed = OTHER, BULK_JOB
-    latest = {job: place.start for place, it in lists for job in it.jobs if job not in mixed}
+    latest = {
+        job: place.start
+        for place, it in lists
+        for job in it.jobs
+        if job not in mixed and caller.may("read", job)
+    }
     places = [
         Place("day", day - n * DAY, "job", job) for job, day in latest.items() for n in range(8)
     ]
@@ -140,9 +150,9 @@ def _median(sketch: Sketch) -> tuple[float, int]:
     return (sketch.percentiles(0.5) or [0])[0], sum(sketch.counts.values())
 
 
-async def _waiting(ledger: Ledger) -> list[WaitingRuns]:
+async def _waiting(ledger: Ledger, caller: Caller) -> list[WaitingRuns]:
     totals = Counter[str]()
-    for tally, count in (await ledger.store.tally()).items():
+    for tally, count in (await rights.tallies(ledger, caller)).items():
         if tally.state in WAITING:
             totals[tally.job] += count
     newest, found = await _newest_waiting(ledger), list[WaitingRuns]()

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from jobledger.config.tokens import Caller
+from jobledger.ledger.core import rights
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.pauses import Paused
 from jobledger.ledger.core.workers import list_workers
@@ -21,14 +23,19 @@ class QueueStatus(stats.Queue):
     paused: Paused | None
 
 
-async def list_queues(ledger: Ledger) -> list[QueueStatus]:
-    """Every queue that a job names, a run is in, a worker takes, or someone has paused."""
+async def list_queues(ledger: Ledger, caller: Caller) -> list[QueueStatus]:
+    """Every queue that a job names, a run is in, a worker takes, or someone has paused.
+
+    A caller that is limited to some jobs gets their queues, with counts of their runs alone.
+    """
     await ledger.pauses.refresh()
     working = [it for it in await list_workers(ledger) if takes_runs(it, ledger.clock())]
     workers = Counter(name for worker in working for name in worker.queues)
     paused = [it.name for it in ledger.pauses.all() if it.kind == "queue"]
-    queues = {name: stats.Queue(name, 0, 0, None) for name in (*workers, *paused)}
-    queues |= {it.name: it for it in await stats.queues(ledger, await ledger.store.tally())}
+    idle = (*workers, *paused) if caller.may_all("read") else ()
+    queues = {name: stats.Queue(name, 0, 0, None) for name in idle}
+    tallies = await rights.tallies(ledger, caller)
+    queues |= {it.name: it for it in await stats.queues(ledger, tallies, caller)}
     return [
         QueueStatus(
             name,

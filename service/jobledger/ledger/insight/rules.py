@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from jobledger.config.automations import Rule
+from jobledger.config.tokens import Caller
 from jobledger.ledger.core import views
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.listing import Filter, list_runs
@@ -37,15 +38,16 @@ class Automation(views.View):
     """When the first of those came."""
 
 
-async def list_rules(ledger: Ledger) -> list[Automation]:
-    """Lists the automation rules."""
-    return await asyncio.gather(*(_view(ledger, rule) for rule in ledger.deployment.rules))
+async def list_rules(ledger: Ledger, caller: Caller) -> list[Automation]:
+    """Lists the automation rules that submit a job that the caller may read."""
+    rules = [it for it in ledger.deployment.rules if caller.may("read", it.target)]
+    return await asyncio.gather(*(_view(ledger, caller, rule) for rule in rules))
 
 
-async def _view(ledger: Ledger, rule: Rule) -> Automation:
+async def _view(ledger: Ledger, caller: Caller, rule: Rule) -> Automation:
     firings = Filter(job=rule.target, origin="automation", labels=(("automation", rule.name),))
     found, cooldown, stored = await asyncio.gather(
-        list_runs(ledger, firings, "created", PageRequest(limit=1)),
+        list_runs(ledger, caller, firings, "created", PageRequest(limit=1)),
         ledger.record(alerts.cooldown_key(rule.name)),
         ledger.record(alerts.tally_key(rule.name)),
     )

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from jobledger.config.tokens import ANONYMOUS, Caller
+from jobledger.ledger.core import rights
 from jobledger.ledger.core.formats import Format
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.listing import sweep
@@ -40,9 +42,9 @@ class Stats(View):
     format: Format
 
 
-async def stats(ledger: Ledger) -> Stats:
-    """Counts the runs, and measures the store."""
-    tallies = Counter(await ledger.store.tally())
+async def stats(ledger: Ledger, caller: Caller) -> Stats:
+    """Counts the runs that the caller may read, and measures the whole store."""
+    tallies = Counter(await rights.tallies(ledger, caller))
     # Only the runs that have expired since the last prune are read.
     span = Span(limits.BATCH_ITEMS, until=ledger.clock())
     async for entries in sweep(ledger, Index("due", EXPIRE), span):
@@ -53,12 +55,16 @@ async def stats(ledger: Ledger) -> Stats:
         states[tally.state] += count
         jobs.setdefault(tally.job, dict.fromkeys(STATES, 0))[tally.state] += count
     storage = await recent_storage(ledger)
-    return Stats(states, jobs, await queues(ledger, tallies), storage, ledger.store_format.view())
+    depths = await queues(ledger, tallies, caller)
+    return Stats(states, jobs, depths, storage, ledger.store_format.view())
 
 
-async def queues(ledger: Ledger, tallies: dict[Tally, int]) -> list[Queue]:
-    """Gives the depth and the age of each queue in the tallies."""
-    names = {job.options.queue for job in ledger.deployment.catalog.jobs.values()}
+async def queues(
+    ledger: Ledger, tallies: dict[Tally, int], caller: Caller = ANONYMOUS
+) -> list[Queue]:
+    """Gives the depth and the age of each queue that is in the tallies, or of the caller's jobs."""
+    jobs = ledger.deployment.catalog.jobs.values()
+    names = {job.options.queue for job in jobs if caller.may("read", job.name)}
     found = {name: Queue(name, 0, 0, None) for name in names}
     for tally, count in tallies.items():
         needs_worker = tally.origin != "reported" and tally.queue != SERVICE_QUEUE
@@ -69,10 +75,12 @@ async def queues(ledger: Ledger, tallies: dict[Tally, int]) -> list[Queue]:
             else:
                 queue.waiting += count
     now = ledger.clock()
+    heads = Span(1 if caller.may_all("read") else limits.BATCH_ITEMS, until=now)
     for queue in found.values():
         lanes = [*start_lanes(queue.name, shared=False), *start_lanes(queue.name, shared=True)]
         for lane in lanes if queue.waiting else ():
-            for head in await ledger.store.scan_runs(Index("due", lane), Span(1, until=now)):
+            entries = await ledger.store.scan_runs(Index("due", lane), heads)
+            if head := next((it for it in entries if caller.may("read", it.job)), None):
                 queue.oldest_seconds = max(queue.oldest_seconds or 0, (now - head.time) / SECOND)
     return [found[name] for name in sorted(found)]
 

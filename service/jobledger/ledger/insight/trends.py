@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
+from jobledger.config.tokens import Caller
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.views import View, moment
 from jobledger.ledger.insight import rollups
@@ -27,6 +28,8 @@ from jobledger.model.trends.rollups import (
 MOST_POINTS = 5000
 _USUAL_SPANS: dict[Step, int] = {"minute": STEPS["hour"], "hour": DAY, "day": 30 * DAY}
 _USUAL_POINTS = 200
+# How many rollups of single jobs one trend may add up.
+_MOST_MERGED = 50_000
 
 
 @dataclass(slots=True)
@@ -85,6 +88,7 @@ class ErrorGroups(View):
 
 async def trend(
     ledger: Ledger,
+    caller: Caller,
     job: str | None = None,
     since: int | None = None,
     until: int | None = None,
@@ -104,25 +108,64 @@ async def trend(
             f"that is {len(starts)} {step}s, and the limit is {MOST_POINTS}: "
             "ask for a shorter span or a longer step",
         )
-    places = [
-        Place(step, it, "all") if job is None else Place(step, it, "job", text.name(job))
-        for it in starts
-    ]
     points = [
         TrendPoint(
-            moment(place.start),
+            moment(start),
             *counts,
             seconds=_spread(it.duration_spread),
             wait_seconds=_spread(it.wait_spread),
         )
-        for place, it in await rollups.read(ledger, places, Totals)
+        for start, it in await _totals(ledger, caller, job and text.name(job), step, starts)
         if any(counts := _counts(it.states))
     ]
     return Trend(step, points)
 
 
+async def _totals(
+    ledger: Ledger, caller: Caller, job: str | None, step: Step, starts: range
+) -> list[tuple[int, Totals]]:
+    """The totals of one job, or of all that the caller may read, by the start of their period."""
+    if job is None and not caller.may_all("read"):
+        return await _merged_totals(ledger, caller, step, starts)
+    if job is not None and not caller.may("read", job):
+        return []
+    places = [
+        Place(step, it, "all") if job is None else Place(step, it, "job", job) for it in starts
+    ]
+    return [(place.start, it) for place, it in await rollups.read(ledger, places, Totals)]
+
+
+async def _merged_totals(
+    ledger: Ledger, caller: Caller, step: Step, starts: range
+) -> list[tuple[int, Totals]]:
+    days = [Place("day", day, "jobs") for day in sorted({floor(it, "day") for it in starts})]
+    jobs = {
+        place.start: [job for job in it.jobs if caller.may("read", job)]
+        for place, it in await rollups.read(ledger, days, Rollup)
+    }
+    if (count := sum(len(jobs.get(floor(it, "day"), ())) for it in starts)) > _MOST_MERGED:
+        raise Invalid(
+            "invalid_request",
+            f"that adds up {count} {step}s of single jobs, and the limit is {_MOST_MERGED}: "
+            "ask for one job, a shorter span or a longer step",
+        )
+    places = [
+        Place(step, it, "job", job) for it in starts for job in jobs.get(floor(it, "day"), ())
+    ]
+    merged: dict[int, Rollup] = {}
+    for place, rollup in await rollups.read(ledger, places, Rollup):
+        merged.setdefault(place.start, Rollup()).merge(rollup)
+    for rollup in merged.values():
+        rollup.update_spreads()
+    return list(merged.items())
+
+
 async def error_groups(
-    ledger: Ledger, job: str | None = None, since: int | None = None, until: int | None = None
+    ledger: Ledger,
+    caller: Caller,
+    job: str | None = None,
+    since: int | None = None,
+    until: int | None = None,
 ) -> ErrorGroups:
     """Counts the failed runs of a span by error group.
 
@@ -142,7 +185,7 @@ async def error_groups(
     merged: dict[str, Group] = {}
     for _, rollup in await rollups.read(ledger, places, Rollup):
         for id, group in rollup.groups.items():
-            if group.count > 0 and job in (None, group.job):
+            if group.count > 0 and job in (None, group.job) and caller.may("read", group.job):
                 _merge(merged, id, group)
     for id, group in _largest_first(merged)[BATCH_ITEMS:]:
         del merged[id]

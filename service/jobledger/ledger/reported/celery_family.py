@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from jobledger.ledger.core import listing, views
+from jobledger.config.tokens import Caller
+from jobledger.ledger.core import listing, rights, views
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.paging import PageRequest
 from jobledger.model.reported.celery_calls import CHORD, GROUP, ROOT
@@ -44,9 +45,10 @@ class Family(views.View):
     """False if there are more than are shown. Their labels list them all."""
 
 
-async def family(ledger: Ledger, run: Run) -> Family:
+async def family(ledger: Ledger, caller: Caller, run_id: str) -> Family:
     """Follows the run's labels to its relatives, and theirs, up to a limit."""
     ledger.require_format("showing a task's family")
+    run = await rights.get_run(ledger, caller, "read", run_id)
     members, complete = {run.id: _member(run)}, True
     followed: set[_Link] = set()
     links = [] if run.executed else [(ROOT, run.id), *_links(run)]
@@ -55,7 +57,7 @@ async def family(ledger: Ledger, run: Run) -> Family:
         if link in followed:
             continue
         followed.add(link)
-        found, complete = await _follow(ledger, link)
+        found, complete = await _follow(ledger, caller, link)
         for it in found:
             if it.id not in members and len(members) == MOST_MEMBERS:
                 complete = False
@@ -79,13 +81,13 @@ def _links(run: Run) -> list[_Link]:
     return links
 
 
-async def _follow(ledger: Ledger, link: _Link) -> tuple[list[Run], bool]:
+async def _follow(ledger: Ledger, caller: Caller, link: _Link) -> tuple[list[Run], bool]:
     """The runs that the link leads to, and whether those are all."""
     if link[0] == "id":
         run = await ledger.find_readable(link[1])
-        return [run] if run else [], True
+        return [run] if run and rights.allows(caller, "read", run) else [], True
     wanted = listing.Filter(origin="reported", labels=(link,))
-    page = await listing.list_runs(ledger, wanted, "created", PageRequest(MOST_MEMBERS))
+    page = await listing.list_runs(ledger, caller, wanted, "created", PageRequest(MOST_MEMBERS))
     return page.items[::-1], page.next_cursor is None
 
 

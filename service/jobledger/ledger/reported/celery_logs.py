@@ -12,6 +12,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from jobledger.config.tokens import Caller
 from jobledger.ledger.core import logs
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.model import text
@@ -60,6 +61,7 @@ def read(sent: object) -> LogEvent:
 
 async def append(
     ledger: Ledger,
+    caller: Caller,
     events: Sequence[LogEvent],
     ingest: Callable[[Sequence[object]], Awaitable[object]],
 ) -> int:
@@ -76,7 +78,7 @@ async def append(
     for event, new in zip(events, added, strict=True):
         for part in event.logs if new else ():
             by_task[part.uuid].append(part)
-    await asyncio.gather(*(_append(ledger, id, parts) for id, parts in by_task.items()))
+    await asyncio.gather(*(_append(ledger, caller, id, parts) for id, parts in by_task.items()))
     return sum(added)
 
 
@@ -87,9 +89,9 @@ def _receipt(event: LogEvent, now: int) -> Event:
     return Event(key, now, LOG_EVENT, now, "heartbeats", celery_events.SOURCE, worker=worker)
 
 
-async def _append(ledger: Ledger, task_id: str, parts: list[_Lines]) -> None:
+async def _append(ledger: Ledger, caller: Caller, task_id: str, parts: list[_Lines]) -> None:
     run = await ledger.find_readable(foreign_id(task_id))
-    if run is None or run.executed:
+    if run is None or run.executed or not caller.may("report", run.job):
         return
     for part in parts:
         lines = [

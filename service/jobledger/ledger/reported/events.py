@@ -1,10 +1,12 @@
 """Lists ingested events."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from operator import attrgetter, itemgetter
 
+from jobledger.config.tokens import Caller
 from jobledger.ledger.core import paging, views
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.paging import Page, PageRequest
@@ -72,26 +74,46 @@ class Event(views.View):
 
 
 async def list_events(
-    ledger: Ledger, run_id: str | None, worker: str | None, type: str | None, asked: PageRequest
+    ledger: Ledger,
+    caller: Caller,
+    run_id: str | None,
+    worker: str | None,
+    type: str | None,
+    asked: PageRequest,
 ) -> Page[Event]:
-    """Lists events, newest first. `run_id` may be the sender's."""
+    """Lists events, newest first. `run_id` may be the sender's.
+
+    A caller that is limited to some jobs gets the events of their runs, and none of workers.
+    """
     if run_id is not None:
         indexes = [EventIndex("run", foreign_id(run_id))]
     else:
         indexes = [EventIndex("stream", "events")]
-        if type in (None, "worker-heartbeat"):
+        if type in (None, "worker-heartbeat") and caller.may_all("read"):
             indexes.append(EventIndex("stream", "heartbeats"))
 
     scans = [partial(ledger.store.scan_events, index) for index in indexes]
+    scan_all = paging.merged(scans, _POSITION)
+    # Most events do not name their job, so their run is asked. None stands for a run that is gone.
+    jobs: dict[str, str | None] = {}
+
+    async def scan(span: Span) -> Sequence[events.Event]:
+        found = await scan_all(span)
+        if not caller.may_all("read"):
+            ids = list({it.run_id for it in found if it.run_id and it.run_id not in jobs})
+            runs = await ledger.store.get_runs(ids, ledger.clock())
+            jobs.update((id, run.job if run else None) for id, run in zip(ids, runs, strict=True))
+        return found
+
+    def keep(event: events.Event) -> bool:
+        job = jobs.get(event.run_id or "") or event.job
+        is_visible = caller.may("read", job) if job else caller.may_all("read")
+        return is_visible and worker in (None, event.worker) and type in (None, event.type)
+
     worker, type = worker and text.name(worker), type and text.name(type)
     async with paging.reading():
         page = await paging.page(
-            "events",
-            asked,
-            paging.merged(scans, _POSITION),
-            _POSITION,
-            lambda it: worker in (None, it.worker) and type in (None, it.type),
-            lambda it: len(codec.encode(it)),
+            "events", asked, scan, _POSITION, keep, lambda it: len(codec.encode(it))
         )
     return Page([Event.of(it) for it in page.items], page.next_cursor)
 

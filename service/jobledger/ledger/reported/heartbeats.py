@@ -1,5 +1,7 @@
 """Keeps a lease for a reported run whose sender sends heartbeats, and ends it when they stop."""
 
+from jobledger.config.tokens import Caller
+from jobledger.ledger.core import rights
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.reported.ingest import note
 from jobledger.model import lifecycle
@@ -10,10 +12,11 @@ from jobledger.model.run import Run
 from jobledger.model.times import later
 
 
-async def beat(ledger: Ledger, run_id: str) -> float:
+async def beat(ledger: Ledger, caller: Caller, run_id: str) -> float:
     """Renews the lease of a running run, and returns its length in seconds."""
     ledger.require_format("a heartbeat")
-    run, seconds = await ledger.get(run_id), ledger.settings.lease_seconds
+    run = await rights.get_run(ledger, caller, "report", run_id)
+    seconds = ledger.settings.lease_seconds
     if run.executed:
         raise Conflict(
             "run_not_reported",

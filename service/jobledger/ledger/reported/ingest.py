@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from jobledger.config.tokens import ANONYMOUS, Caller
 from jobledger.ledger.core import paging, views
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.ledger import Ledger
@@ -60,6 +61,7 @@ async def ingest_celery(
     ledger: Ledger,
     sent: Sequence[object],
     *,
+    caller: Caller = ANONYMOUS,
     suppress_rules: bool = False,
     received_at: int | None = None,
     monitored: bool = False,
@@ -80,12 +82,14 @@ async def ingest_celery(
         ledger,
         sent,
         read,
+        caller=caller,
         suppress_rules=suppress_rules,
         received_at=received_at,
         monitored=monitored,
     )
     if logged:
-        new = await celery_logs.append(ledger, logged, partial(ingest_celery, ledger))
+        create = partial(ingest_celery, ledger, caller=caller)
+        new = await celery_logs.append(ledger, caller, logged, create)
         outcome.accepted += new
         outcome.duplicates += len(logged) - new
     return outcome
@@ -96,6 +100,7 @@ async def ingest(
     sent: Sequence[T],
     read: Callable[[T, int], ParsedEvent | None],
     *,
+    caller: Caller = ANONYMOUS,
     suppress_rules: bool = False,
     received_at: int | None = None,
     monitored: bool = False,
@@ -122,6 +127,9 @@ async def ingest(
     while numbered:
         runs, count = await _read_runs(ledger, [it for _, it in numbered[: limits.BATCH_ITEMS]])
         part, numbered = numbered[:count], numbered[count:]
+        if not caller.may_all("report"):
+            part = _allowed(caller, part, runs, outcome)
+            runs = {id: runs[id] for _, it in part if (id := it.event.run_id) is not None}
         await _store(ledger, part, runs, outcome, suppress_rules)
         if not suppress_rules:
             await _hear_workers(ledger, part, monitored)
@@ -176,6 +184,36 @@ async def _read_runs(
         runs.update(zip(part, found, strict=True))
         room -= sum(len(it.params) + len(it.result) + len(it.report) for it in found if it)
     return runs, len(named)
+
+
+def _allowed(
+    caller: Caller,
+    numbered: Sequence[tuple[int, ParsedEvent]],
+    runs: dict[str, Run | None],
+    outcome: Ingested,
+) -> list[tuple[int, ParsedEvent]]:
+    """Keeps the events of runs whose job the caller may report, and rejects the rest.
+
+    A foreign run and an unknown one get the same words, so that they cannot be told apart.
+    """
+    jobs = {id: run.job for id, run in runs.items() if run is not None}
+    for _, parsed in numbered:
+        event = parsed.event
+        if event.run_id is not None and event.job is not None and parsed.fact is not None:
+            jobs.setdefault(event.run_id, event.job)
+    kept = []
+    for index, parsed in numbered:
+        job = jobs.get(parsed.event.run_id or "")
+        if job and caller.may("report", job) and caller.may("report", parsed.event.job or job):
+            kept.append((index, parsed))
+        else:
+            detail = (
+                f'"{caller.signature}" may report only runs of the jobs '
+                f"{', '.join(caller.jobs('report'))}: name such a job in a run's first event, "
+                "with a run id of its own"
+            )
+            outcome.rejected.append(Rejection(index, detail))
+    return kept
 
 
 async def _store(

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jobledger.ledger.core import logs
+from jobledger.config.tokens import Caller
+from jobledger.ledger.core import logs, rights
 from jobledger.ledger.core.ledger import Ledger, run_not_found
 from jobledger.model.errors import Conflict
 from jobledger.model.logs import log_line
@@ -18,10 +19,10 @@ class Line(NamedTuple):
 
 
 async def append(
-    ledger: Ledger, run_id: str, lines: Sequence[Line], key: str | None = None
+    ledger: Ledger, caller: Caller, run_id: str, lines: Sequence[Line], key: str | None = None
 ) -> None:
     """Adds lines to a reported run's log."""
-    run, now = await ledger.get(run_id), ledger.clock()
+    run, now = await rights.get_run(ledger, caller, "report", run_id), ledger.clock()
     if run.executed:
         raise Conflict(
             "run_not_reported",

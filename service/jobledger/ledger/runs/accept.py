@@ -6,6 +6,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from jobledger.config.tokens import ANONYMOUS, Caller
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.runs.after import with_awaiting
@@ -14,7 +15,7 @@ from jobledger.model.changes import Change
 from jobledger.model.errors import Conflict, Invalid
 from jobledger.model.guards import Guard, guard_key, lock_key, read_guard, read_lock
 from jobledger.model.holds import hold_of
-from jobledger.model.ids import idempotent_id
+from jobledger.model.ids import idempotent_id, job_key
 from jobledger.model.permits import Permits, permits_key, permits_write, with_permit
 from jobledger.model.run import Run
 from jobledger.model.times import to_datetime
@@ -29,10 +30,11 @@ class Condition(Protocol):
     async def tried(self, change: Change, *, landed: bool) -> None: ...
 
 
-def with_key(run: Run, idempotency_key: str | None, **asked: object) -> Run:
+def with_key(run: Run, caller: Caller, idempotency_key: str | None, **asked: object) -> Run:
     """The draft under the id that the key determines, with a digest of its request.
 
     `asked` are further parts of the request. Those that are None leave the digest as it is.
+    A caller that is limited to some jobs has keys of its own, apart from those of `job_key`.
     """
     if idempotency_key is None:
         return run
@@ -47,16 +49,24 @@ def with_key(run: Run, idempotency_key: str | None, **asked: object) -> Run:
     if given := {name: value for name, value in asked.items() if value is not None}:
         request.append(given)
     fingerprint = text.digest(json.dumps(request, sort_keys=True))
+    if not (caller.may_all("run") or idempotency_key.startswith(job_key(run.job, ""))):
+        # No header holds a NUL, so no other caller's key can be the same.
+        idempotency_key = f"{caller.identity}\0{idempotency_key}"
     return replace(run, id=idempotent_id(idempotency_key), fingerprint=fingerprint)
 
 
-async def accept(ledger: Ledger, run: Run, condition: Condition | None = None) -> Run:
-    """Stores the draft. If a run has its id and its fingerprint, that one is the answer."""
+async def accept(
+    ledger: Ledger, run: Run, condition: Condition | None = None, caller: Caller = ANONYMOUS
+) -> Run:
+    """Stores the draft. If a run has its id and its fingerprint, that one is the answer.
+
+    The runs in its `after` must exist for `caller`, and a refusal tells of no other runs.
+    """
     if run.awaiting is not None:
         # Looked for first, since the runs that it waited for may be gone by now.
         if (existing := await _earlier(ledger, run)) is not None:
             return existing
-        run = await with_awaiting(ledger, run)
+        run = await with_awaiting(ledger, caller, run)
     released: Guard | None = None
     conflicts = Conflicts()
     while True:
@@ -78,7 +88,7 @@ async def accept(ledger: Ledger, run: Run, condition: Condition | None = None) -
             return existing
         released = read_guard(guard) if guard else None
         if released is not None and not released.released:
-            raise already_ran(released)
+            raise already_ran(caller, released)
         if lock is not None:
             holder = read_lock(lock).run_id
             raise Conflict(
@@ -119,7 +129,10 @@ async def _with_first_permit(ledger: Ledger, run: Run, limit_key: str) -> tuple[
     return run, Change(records=(write,))
 
 
-def already_ran(guard: Guard) -> Conflict:
+def already_ran(caller: Caller, guard: Guard) -> Conflict:
+    if not caller.knows(guard.job):
+        detail = f'"{guard.key}" may run only once, and another job has used it: choose another key'
+        return Conflict("already_ran", detail)
     when = f"{to_datetime(guard.created_at):%Y-%m-%d %H:%M:%S} UTC"
     by = f" by {guard.created_by}" if guard.created_by else ""
     return Conflict(

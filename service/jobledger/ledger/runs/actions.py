@@ -8,17 +8,19 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from jobledger.config.tokens import Caller
-from jobledger.ledger.core import views, waits
+from jobledger.ledger.core import rights, views, waits
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.model.builtin import BULK_JOB
 from jobledger.model.errors import Conflict, Invalid, Refusal, StoreUnavailable
 from jobledger.model.guards import guard_key, read_guard
 from jobledger.model.run import Run
-from jobledger.model.text import NULL
+from jobledger.model.text import EMPTY_OBJECT, NULL
 from jobledger.model.unreadable import Unreadable
 
 # Raises a `Refusal` to stop an action. It sees each version of the run that is about to be changed.
 Check = Callable[[Run], None]
+
+_MOST_ANCESTORS = 10
 
 
 class Obstacle(NamedTuple):
@@ -115,6 +117,8 @@ def against_rerun(ledger: Ledger, run: Run, *, from_checkpoint: bool) -> Obstacl
 
 def against_bulk(ledger: Ledger, author: Caller, action: str, run: Run) -> Obstacle | None:
     """A bulk action does only what the run's `actions` offer its author, and repeats no work."""
+    if not rights.allows(author, "admin" if action == "delete" else "run", run):
+        return _NOT_ALLOWED
     if action == "rerun" and run.rerun_id is not None:
         return _RERUN_ALREADY
     if action == "rerun" and not run.finished:
@@ -131,17 +135,39 @@ def against_bulk(ledger: Ledger, author: Caller, action: str, run: Run) -> Obsta
 
 
 async def show(ledger: Ledger, caller: Caller, run: Run) -> views.Run:
-    """The run as this caller sees it. Every answer that holds a run makes it here."""
+    """The run as this caller sees it. Every answer that holds a run makes it here.
+
+    Without `read`, it has no parameters, labels, result, error or checkpoint of another caller.
+    """
     actions = list(_offered(ledger, caller, run))
     is_guarded = run.once is not None and "rerun_from_checkpoint" in actions
     if is_guarded and not await _guard_is_free(ledger, run.once or ""):
         actions.remove("rerun_from_checkpoint")
-    return views.Run.of(run, waits.waiting_for(run, ledger.clock(), ledger.pauses), actions)
+    view = views.Run.of(run, waits.waiting_for(run, ledger.clock(), ledger.pauses), actions)
+    if not (rights.allows(caller, "read", run) or await _sent_its_values(ledger, caller, run)):
+        view.params, view.labels = EMPTY_OBJECT, {}
+        view.result = view.checkpoint = NULL
+        view.error = None
+    return view
+
+
+async def _sent_its_values(ledger: Ledger, caller: Caller, run: Run) -> bool:
+    """Whether the caller submitted the run and, for a rerun or a child, the run that it is from."""
+    origin: Run | None = run
+    # The answer to a write must not fail for these reads.
+    with suppress(StoreUnavailable):
+        for _ in range(_MOST_ANCESTORS):
+            if origin is None or origin.created_by != caller.name:
+                break
+            if origin.parent_id is None:
+                return True
+            origin = await ledger.find_readable(origin.parent_id)
+    return False
 
 
 def _offered(ledger: Ledger, caller: Caller, run: Run) -> Iterator[str]:
     """Leaves out what would be accepted and change nothing, such as a second pause."""
-    if caller.may("run", run.job):
+    if rights.allows(caller, "run", run):
         if not (against_cancel(run) or is_canceling(run)):
             yield "cancel"
         if ledger.format > 1 and not against_pause(run):
@@ -150,7 +176,7 @@ def _offered(ledger: Ledger, caller: Caller, run: Run) -> Iterator[str]:
             yield "rerun"
         if not against_rerun(ledger, run, from_checkpoint=True):
             yield "rerun_from_checkpoint"
-    if caller.may("admin", run.job) and not against_delete(run):
+    if rights.allows(caller, "admin", run) and not against_delete(run):
         yield "delete"
 
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from msgspec import Raw, json
 from msgspec.structs import replace
 
+from jobledger.config.tokens import Caller
+from jobledger.ledger.core import rights
 from jobledger.ledger.core.arrivals import await_arrival
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.model import limits, text
@@ -26,7 +28,7 @@ def listed(ids: Sequence[str]) -> Raw:
     return Raw(json.encode([foreign_id(id) for id in ids])) if ids else text.NULL
 
 
-async def with_awaiting(ledger: Ledger, draft: Run) -> Run:
+async def with_awaiting(ledger: Ledger, caller: Caller, draft: Run) -> Run:
     """The draft, waiting for those in its `after` that have not ended as it needs them to.
 
     An unknown id is refused. A run that has already failed is left to the sweep, like any other.
@@ -37,7 +39,7 @@ async def with_awaiting(ledger: Ledger, draft: Run) -> Run:
     for first in range(0, len(ids), _AT_ONCE):
         runs = await ledger.store.get_runs(ids[first : first + _AT_ONCE], ledger.clock())
         for position, run in enumerate(runs, first):
-            if run is None:
+            if run is None or not rights.sees(caller, run):
                 message = f'there is no run "{ids[position]}": it never existed, or is gone'
                 field = FieldError(f"after.{position}", message)
                 raise Invalid("unknown_run", f"after: {message}", fields=[field])

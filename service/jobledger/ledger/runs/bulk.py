@@ -22,7 +22,7 @@ from jobledger.ledger.runs import actions, cancel, delete, submit
 from jobledger.ledger.runs.accept import accept, with_key
 from jobledger.model import text
 from jobledger.model.builtin import BULK_JOB, SERVICE_QUEUE
-from jobledger.model.errors import Conflict, Invalid, Refusal
+from jobledger.model.errors import Conflict, Forbidden, Invalid, Refusal
 from jobledger.model.ids import derived_id, new_id
 from jobledger.model.run import FINISHED, STATES, Policy, Run
 from jobledger.model.times import MAX_TIME, from_datetime
@@ -90,7 +90,9 @@ class Selection:
         """The next runs, newest first, and the cursor after them. That is None at the end."""
         since, until = self._plan.bounds
         asked = PageRequest(BATCH_RUNS, cursor, since, min(until, self._cutoff))
-        page = await listing.list_runs(self._ledger, self._filter, self._plan.order, asked)
+        page = await listing.list_runs(
+            self._ledger, self._plan.author, self._filter, self._plan.order, asked, ("read", "run")
+        )
         return list(filter(self._was_there, page.items)), page.next_cursor
 
     async def count(self, cursor: str | None = None, seconds: float = _COUNT_SECONDS) -> BulkCount:
@@ -148,7 +150,7 @@ async def start(ledger: Ledger, plan: Plan, idempotency_key: str | None = None) 
         params=_as_params(plan),
         created_by=plan.author.name,
     )
-    return await accept(ledger, with_key(run, idempotency_key))
+    return await accept(ledger, with_key(run, plan.author, idempotency_key))
 
 
 class Execution:
@@ -176,10 +178,10 @@ class Execution:
             elif self.plan.action == "rerun":
                 await self._rerun(run)
             elif run.executed:
-                await cancel.cancel_found(ledger, run, author.signature, check)
+                await cancel.cancel_found(ledger, run, author, check)
             else:
                 async with self._reported:
-                    await cancel.cancel_found(ledger, run, author.signature, check)
+                    await cancel.cancel_found(ledger, run, author, check)
         except Refusal as refusal:
             return Skip(refusal.code, str(refusal))
         return None
@@ -193,15 +195,16 @@ class Execution:
         if old.rerun_id != (id := self._rerun_id(old.id)):
             self.selection.check(old)
             run = submit.draft_rerun(self._ledger, old, self.plan.author.name, id=id)
-            await accept(
-                self._ledger, run, submit.RerunMark(self._ledger, old, run, self.selection.check)
-            )
+            mark = submit.RerunMark(self._ledger, old, run, self.selection.check)
+            await accept(self._ledger, run, mark, self.plan.author)
 
     def _rerun_id(self, run_id: str) -> str:
         return derived_id("bulk", self._id, run_id)
 
 
 def _check(ledger: Ledger, plan: Plan) -> None:
+    if plan.action == "delete" and "admin" not in plan.author.scopes:
+        raise Forbidden("scope_missing", 'deleting runs takes a token with the scope "admin"')
     ledger.require_format("a bulk action")
     since, until = plan.bounds
     if since > until:

@@ -1,5 +1,7 @@
 """Cancels a run."""
 
+from jobledger.config.tokens import Caller
+from jobledger.ledger.core import rights
 from jobledger.ledger.core.ledger import Ledger, run_not_found
 from jobledger.ledger.reported.ingest import note
 from jobledger.ledger.runs import actions
@@ -14,23 +16,26 @@ from jobledger.model.wakeups import CancelFamily, wakeup_record
 _EVENTS_SEARCHED = 20
 
 
-async def cancel(ledger: Ledger, run_id: str, by: str, *, children: bool = False) -> Run:
+async def cancel(ledger: Ledger, run_id: str, caller: Caller, *, children: bool = False) -> Run:
     """Ends a waiting or reported run at once, and asks the owner of a running one to stop it.
 
     With `children`, the sweep then cancels its descendants, and the run itself may have finished.
+    It leaves those of jobs that the caller may not run.
     """
-    return await cancel_found(ledger, await ledger.get(run_id), by, children=children)
+    found = await rights.get_run(ledger, caller, "run", run_id)
+    return await cancel_found(ledger, found, caller, children=children)
 
 
 async def cancel_found(
     ledger: Ledger,
     found: Run,
-    by: str,
+    caller: Caller,
     check: actions.Check = lambda _: None,
     *,
     children: bool = False,
 ) -> Run:
-    """`cancel`, for a run that has been read."""
+    """`cancel`, for a run that has been read, and on which the caller has the scope `run`."""
+    by = caller.signature
 
     def decide(run: Run) -> Run | None:
         check(run)
@@ -44,7 +49,7 @@ async def cancel_found(
     if children:
         ledger.require_format("canceling children")
         # First, so that the sweep does all of it if this process ends here.
-        wakeup = wakeup_record(CancelFamily(found.id, by), ledger.clock())
+        wakeup = wakeup_record(CancelFamily(found.id, by, jobs=caller.jobs("run")), ledger.clock())
         await ledger.add(wakeup)
     if (run := await ledger.update(found, decide)) is None:
         raise run_not_found(found.id)

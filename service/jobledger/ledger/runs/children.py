@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from jobledger.ledger.core import paging, views
+from jobledger.config.tokens import Caller
+from jobledger.ledger.core import paging, rights, views
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.listing import sweep
 from jobledger.ledger.runs.accept import Condition, accept
@@ -66,20 +67,21 @@ class RelatedCounts(views.View):
     """The runs that this one was submitted `after`, by state. `gone` counts those that are."""
 
 
-async def count_related(ledger: Ledger, run_id: str) -> RelatedCounts:
+async def count_related(ledger: Ledger, caller: Caller, run_id: str) -> RelatedCounts:
     """Counts a run's children, and the runs in its `after`, by state."""
-    run, now = await ledger.get(run_id), ledger.clock()
+    run, now = await rights.get_run(ledger, caller, "read", run_id), ledger.clock()
     children = dict.fromkeys(map(str, STATES), 0)
-    after = children | {"gone": 0}
+    after, passed = children | {"gone": 0}, 0
     ids: list[str] = text.parse_json(run.after) or []
     async with paging.reading():
         if ledger.format > 1:
             async for entries in sweep(ledger, Index("term", child_term(run.id))):
                 for entry in entries:
-                    children[entry.state] += not expired(entry.expires_at, now)
-                if sum(children.values()) >= _MOST_COUNTED:
+                    if caller.may("read", entry.job) and not expired(entry.expires_at, now):
+                        children[entry.state] += 1
+                if (passed := passed + len(entries)) >= _MOST_COUNTED:
                     break
         for first in range(0, len(ids), paging.SLICE):
             for it in await ledger.store.get_runs(ids[first : first + paging.SLICE], now):
-                after[it.state if it else "gone"] += 1
+                after[it.state if it and rights.allows(caller, "read", it) else "gone"] += 1
     return RelatedCounts(children, after)

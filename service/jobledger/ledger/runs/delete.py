@@ -1,14 +1,16 @@
 """Deletes one run. Its guard stays."""
 
+from jobledger.config.tokens import Caller
+from jobledger.ledger.core import rights
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.runs import actions
 from jobledger.model import lifecycle
 from jobledger.model.run import Run
 
 
-async def delete(ledger: Ledger, run_id: str) -> None:
+async def delete(ledger: Ledger, run_id: str, caller: Caller) -> None:
     """Deletes a run with its log, or refuses if it may not be deleted yet."""
-    await hide(ledger, await ledger.get(run_id))
+    await hide(ledger, await rights.get_run(ledger, caller, "admin", run_id))
     # A crash before this line leaves an invisible run, which the next prune removes.
     await ledger.store.purge([run_id], ledger.clock())
 

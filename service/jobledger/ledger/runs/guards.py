@@ -8,13 +8,13 @@ from operator import attrgetter
 
 from jobledger.config.manifest import Entry
 from jobledger.config.tokens import Caller
-from jobledger.ledger.core import audit, paging, views
+from jobledger.ledger.core import audit, paging, rights, views
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.paging import Page, PageRequest
 from jobledger.ledger.runs import actions
 from jobledger.model import guards, limits, text
-from jobledger.model.changes import Change, RecordWrite
+from jobledger.model.changes import Change, Record, RecordWrite
 from jobledger.model.errors import Conflict, NotFound
 from jobledger.model.guards import Guard
 from jobledger.model.unreadable import Unreadable
@@ -33,21 +33,28 @@ class ManifestEntry(views.View):
     run: views.Run | None
 
 
-async def list_guards(ledger: Ledger, asked: PageRequest) -> Page[Guard]:
-    """Lists one page of guards, newest first."""
+async def list_guards(ledger: Ledger, caller: Caller, asked: PageRequest) -> Page[Guard]:
+    """Lists one page of the guards of jobs that the caller may read, newest first."""
+
+    def is_visible(record: Record) -> bool:
+        return caller.may("read", guards.read_guard(record).job)
+
     scan = partial(ledger.store.scan_records, "guard")
-    found = await paging.page("guards", asked, scan, attrgetter("position"))
+    found = await paging.page("guards", asked, scan, attrgetter("position"), is_visible)
     return Page([guards.read_guard(record) for record in found.items], found.next_cursor)
 
 
-async def release(ledger: Ledger, key: str, reason: str, by: str) -> Guard:
+async def release(ledger: Ledger, key: str, reason: str, caller: Caller) -> Guard:
     """Releases a run-once key's guard, which allows one more run.
 
     Releasing a released guard changes nothing.
     """
-    conflicts = Conflicts()
+    conflicts, by = Conflicts(), caller.signature
     while record := await ledger.record(guards.guard_key(key)):
         guard = guards.read_guard(record)
+        if not caller.knows(guard.job):
+            break
+        rights.require(caller, "admin", guard.job)
         if guard.released:
             return guard
         # An unfinished reported run is pruned with its events, and nothing could then cancel it.
@@ -75,7 +82,7 @@ async def release(ledger: Ledger, key: str, reason: str, by: str) -> Guard:
 
 async def list_manifest(ledger: Ledger, caller: Caller) -> list[ManifestEntry]:
     """Lists the manifest's entries, each with its guard and its run."""
-    entries = ledger.deployment.manifest.values()
+    entries = [it for it in ledger.deployment.manifest.values() if caller.may("read", it.job.name)]
     return await asyncio.gather(*(_entry(ledger, caller, entry) for entry in entries))
 
 
@@ -86,6 +93,9 @@ async def _entry(ledger: Ledger, caller: Caller, entry: Entry) -> ManifestEntry:
         record = await ledger.record(guards.guard_key(entry.guard_key))
         guard = guards.read_guard(record) if record else None
         can_run = guard is None or guard.released
+        # The entry may have named another job when it ran.
+        if guard is not None and not caller.may("read", guard.job):
+            guard = None
         run = await ledger.find(guard.run_id) if guard else None
     return ManifestEntry(
         entry.id,
@@ -93,5 +103,5 @@ async def _entry(ledger: Ledger, caller: Caller, entry: Entry) -> ManifestEntry:
         entry.params.shown,
         can_run,
         views.Guard.of(guard) if guard else None,
-        await actions.show(ledger, caller, run) if run else None,
+        await actions.show(ledger, caller, run) if run and rights.sees(caller, run) else None,
     )

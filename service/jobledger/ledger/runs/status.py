@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from jobledger.ledger.core import paging, views
+from jobledger.config.tokens import Caller
+from jobledger.ledger.core import paging, rights, views
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.paging import Page, PageRequest, decode_cursor, encode_cursor
 from jobledger.ledger.reported import events
@@ -34,11 +35,17 @@ class AwaitedRun(views.View):
     id: str
     job: str | None
     state: State | None
-    """Null, as `job` is, for a run that has expired or was deleted."""
+    """Null, as `job` is, for a run that has expired, was deleted, or the caller may not read."""
+
+
+async def read(ledger: Ledger, caller: Caller, run_id: str, seconds: float = 0) -> Run:
+    """A run that the caller may read, as soon as it has finished, or as it is after `seconds`."""
+    look = partial(rights.get_run, ledger, caller, "read", run_id)
+    return await ledger.watchers.until(run_id, seconds, look, lambda run: run.finished)
 
 
 async def wait_for(ledger: Ledger, run_id: str, seconds: float) -> Run:
-    """The run as soon as it has finished, or as it is after `seconds`."""
+    """`read`, for a run that the caller has just submitted, and so needs no scope to see."""
     return await ledger.watchers.until(
         run_id, seconds, lambda: ledger.get(run_id), lambda run: run.finished
     )
@@ -73,9 +80,9 @@ async def latest(ledger: Ledger, run_ids: Sequence[str]) -> dict[str, Run]:
         return {}
 
 
-async def timeline(ledger: Ledger, run_id: str, asked: PageRequest) -> TimelinePage:
+async def timeline(ledger: Ledger, caller: Caller, run_id: str, asked: PageRequest) -> TimelinePage:
     """Lists one page of a run's timeline, oldest first."""
-    run = await ledger.get(run_id)
+    run = await rights.get_run(ledger, caller, "read", run_id)
     if not run.executed:
         page = await events.timeline(ledger, run.id, asked)
         return TimelinePage(page.items, page.next_cursor, 0)
@@ -90,9 +97,11 @@ async def timeline(ledger: Ledger, run_id: str, asked: PageRequest) -> TimelineP
     return TimelinePage(items, cursor, run.timeline_dropped)
 
 
-async def awaited_runs(ledger: Ledger, run_id: str, asked: PageRequest) -> Page[AwaitedRun]:
+async def awaited_runs(
+    ledger: Ledger, caller: Caller, run_id: str, asked: PageRequest
+) -> Page[AwaitedRun]:
     """The runs in a run's `after`, in the order in which they were given."""
-    run = await ledger.get(run_id)
+    run = await rights.get_run(ledger, caller, "read", run_id)
     ids: list[str] = parse_json(run.after) or []
     first = after.time if (after := decode_cursor("after", asked.cursor)) else 0
     last = min(first + asked.limit, len(ids))
@@ -101,5 +110,8 @@ async def awaited_runs(ledger: Ledger, run_id: str, asked: PageRequest) -> Page[
         for start in range(first, last, paging.SLICE):
             part = ids[start : min(start + paging.SLICE, last)]
             for id, it in zip(part, await ledger.store.get_runs(part, ledger.clock()), strict=True):
-                items.append(AwaitedRun(id, it.job, it.state) if it else AwaitedRun(id, None, None))
+                if it is not None and rights.allows(caller, "read", it):
+                    items.append(AwaitedRun(id, it.job, it.state))
+                else:
+                    items.append(AwaitedRun(id, None, None))
     return Page(items, encode_cursor("after", Position(last, run.id)) if last < len(ids) else None)

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from jobledger.config.tokens import Caller
 from jobledger.jobs.catalog import Job
 from jobledger.jobs.parameters import Params
-from jobledger.ledger.core import drafts
+from jobledger.ledger.core import drafts, rights
 from jobledger.ledger.core.ledger import Ledger, run_not_found
 from jobledger.ledger.runs import actions, after
 from jobledger.ledger.runs.accept import accept, with_key
@@ -38,14 +39,15 @@ class Request:
 
 
 async def submit(
-    ledger: Ledger, request: Request, by: str | None, idempotency_key: str | None = None
+    ledger: Ledger, request: Request, caller: Caller, idempotency_key: str | None = None
 ) -> Run:
     """Stores a new run of an ad hoc job."""
-    run = draft_request(ledger, adhoc_job(ledger, request.job), request, "api", by)
+    _require_job(ledger, caller, request.job)
+    run = draft_request(ledger, adhoc_job(ledger, request.job), request, "api", caller.name)
     asked: dict[str, object] = {"priority": request.priority, "start_by": request.start_by}
     if request.after:
         asked |= {"after": text.digest(*request.after), "after_failure": request.after_failure}
-    return await accept(ledger, with_key(run, idempotency_key, **asked))
+    return await accept(ledger, with_key(run, caller, idempotency_key, **asked), caller=caller)
 
 
 def draft_request(
@@ -74,25 +76,30 @@ def draft_request(
 async def run_manifest_entry(
     ledger: Ledger,
     entry_id: str,
-    by: str | None,
+    caller: Caller,
     idempotency_key: str | None = None,
     trace: TraceContext | None = None,
 ) -> Run:
     """Submits the run of one entry of the manifest."""
-    manifest = ledger.deployment.manifest
+    manifest = {
+        id: it for id, it in ledger.deployment.manifest.items() if caller.knows(it.job.name)
+    }
     if (entry := manifest.get(entry_id)) is None:
         raise NotFound(
             "entry_not_found",
             f'the manifest has no entry "{text.name(entry_id)}"{suggestion(entry_id, manifest)}',
         )
-    run = draft(ledger, entry.job, entry.params, "manifest", by, once=entry.guard_key, trace=trace)
-    return await accept(ledger, with_key(run, idempotency_key))
+    rights.require(caller, "run", entry.job.name)
+    run = draft(
+        ledger, entry.job, entry.params, "manifest", caller.name, once=entry.guard_key, trace=trace
+    )
+    return await accept(ledger, with_key(run, caller, idempotency_key), caller=caller)
 
 
 async def rerun(
     ledger: Ledger,
     run_id: str,
-    by: str | None,
+    caller: Caller,
     idempotency_key: str | None = None,
     *,
     from_checkpoint: bool = False,
@@ -104,10 +111,11 @@ async def rerun(
     """
     if from_checkpoint:
         ledger.require_format("going on from a checkpoint")
-    old = await ledger.get(run_id)
-    run = draft_rerun(ledger, old, by, from_checkpoint=from_checkpoint, trace=trace)
-    run = with_key(run, idempotency_key, from_checkpoint=from_checkpoint or None)
-    return await accept(ledger, run, RerunMark(ledger, old, run) if ledger.format > 1 else None)
+    old = await rights.get_run(ledger, caller, "run", run_id)
+    run = draft_rerun(ledger, old, caller.name, from_checkpoint=from_checkpoint, trace=trace)
+    run = with_key(run, caller, idempotency_key, from_checkpoint=from_checkpoint or None)
+    mark = RerunMark(ledger, old, run) if ledger.format > 1 else None
+    return await accept(ledger, run, mark, caller)
 
 
 def draft_rerun(
@@ -178,6 +186,16 @@ def check_labels(labels: Mapping[str, str]) -> None:
             raise _invalid("labels", 'a label\'s name cannot be empty or hold "="')
         if not _is_storable(key + value, limits.LABELS_BYTES):
             raise _invalid("labels", "a label cannot hold NUL or a lone surrogate")
+
+
+def _require_job(ledger: Ledger, caller: Caller, name: str) -> None:
+    """Refuses a job that the caller may not run. One that is foreign to it counts as unknown."""
+    if not caller.may_all("run"):
+        known = [job for job in ledger.deployment.catalog.jobs if caller.knows(job)]
+        if name not in known:
+            shown = name[: limits.NAME_BYTES]
+            raise Invalid("unknown_job", f'unknown job "{shown}"{suggestion(name, known)}')
+        rights.require(caller, "run", name)
 
 
 def adhoc_job(ledger: Ledger, name: str) -> Job:

@@ -2,6 +2,8 @@
 
 from msgspec.structs import replace
 
+from jobledger.config.tokens import Caller
+from jobledger.ledger.core import rights
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.reported.ingest import fold_now
@@ -12,21 +14,23 @@ from jobledger.model.guards import Guard, guard_key, read_guard
 from jobledger.model.reported.facts import ParsedEvent
 
 
-async def take(ledger: Ledger, key: str, start: ParsedEvent, by: str | None) -> Guard:
+async def take(ledger: Ledger, key: str, start: ParsedEvent, caller: Caller) -> Guard:
     """Writes the guard and the run in one change. A repeat for the same run finds its guard."""
     ledger.require_format("a guard for a reported run")
+    rights.require(caller, "run", start.event.job or "")
     check_once(key)
     folded = fold_now(ledger, None, [start])
     assert folded is not None
-    run, conflicts = replace(folded[0], once=key, created_by=by), Conflicts()
+    run, conflicts = replace(folded[0], once=key, created_by=caller.name), Conflicts()
     while True:
         # The run is read first: if it is there, its guard is then visible too.
         existing = await ledger.find(run.id)
         record = await ledger.record(guard_key(key))
         guard = read_guard(record) if record else None
         if guard is not None and not guard.released:
-            if guard.run_id != run.id or guard.outcome is not None:
-                raise already_ran(guard)
+            is_repeat = guard.run_id == run.id and caller.may("run", guard.job)
+            if not is_repeat or guard.outcome is not None:
+                raise already_ran(caller, guard)
             # Only now, so that a refused request leaves no event.
             await ledger.store.append_events([start.event])
             return guard
