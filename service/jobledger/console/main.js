@@ -15,11 +15,13 @@ import { h, show } from "./parts/dom.js";
 import { empty } from "./parts/widgets.js";
 import { here, href } from "./shell/address.js";
 import { showBar } from "./shell/bar.js";
+import { forgetPages, showEntry, showInstead, watchHistory } from "./shell/history.js";
 import { listenToKeys } from "./shell/keys.js";
 import { may, session } from "./shell/session.js";
-import { Visit } from "./shell/visit.js";
 
-const SECTIONS = new Map([
+// `list` is the page at `#/name`, and `one` that at `#/name/id`. With a `scope`, only its holders see
+// the section in the bar. The first seven are tabs, and the rest are under More.
+export const SECTIONS = new Map([
   ["overview", { title: "Overview", list: overviewPage }],
   ["runs", { title: "Runs", list: runsPage, one: runPage }],
   ["errors", { title: "Errors", list: errorsPage }],
@@ -30,25 +32,21 @@ const SECTIONS = new Map([
   ["storage", { title: "Storage", list: storagePage }],
 ]);
 
-let visit;
-
 function navigate() {
-  visit?.end();
-  visit = new Visit(here());
-  showBar(SECTIONS, visit.section);
+  showBar(SECTIONS, here().section);
   if (!JSON.rawJSON) {
     const needed = "Use Chrome 124, Firefox 135, Safari 18.4 or later.";
-    show(visit.root, empty("This browser would round large numbers", needed));
+    showInstead(({ root }) => show(root, empty("This browser would round large numbers", needed)));
   } else if (session.caller) {
-    open();
+    showEntry(open);
   } else if (session.needsToken) {
-    signInPage(visit);
+    showInstead(signInPage);
   } else {
-    visit.load(async () => session.admit(await visit.get("v1/me")));
+    showInstead((visit) => visit.load(async () => session.admit(await visit.get("v1/me"))));
   }
 }
 
-function open() {
+function open(visit) {
   const section = SECTIONS.get(visit.section);
   const page = visit.id === undefined ? section?.list : section?.one;
   if (!may("read")) {
@@ -57,6 +55,7 @@ function open() {
   } else if (page) {
     visit.title = section.title;
     page(visit);
+    visit.probe();
   } else {
     show(
       visit.root,
@@ -65,7 +64,8 @@ function open() {
   }
 }
 
-addEventListener("hashchange", navigate);
+watchHistory(navigate);
 session.onchange = navigate;
+session.onforget = forgetPages;
 listenToKeys(SECTIONS);
 navigate();

@@ -12,22 +12,33 @@ const TREND_SECONDS = 3;
 const SHORTEST_MS = 5 * 60_000;
 const LONGEST_MS = 60 * 86_400_000;
 const IN_TRENDS = [null, "succeeded", "failed", "canceled"];
+const FIT_TRENDS = ["job", "state", "last", "since", "until", "order", "cursor", "live"];
 
 export class Outcomes {
   node = h("figure", { class: "card chart", key: "chart", "aria-label": "Outcomes over time" });
-  #points = null;
-  #whole = true;
   #visit;
   #filters;
+  #points;
+  #whole;
   #usesTrend;
   // Where the trend begins, if the filters leave that open.
-  #since = null;
+  #since;
 
   constructor(visit, filters) {
     this.#visit = visit;
     this.#filters = filters;
-    const { job, state, since, until, order, ...others } = filters.query();
-    this.#usesTrend = IN_TRENDS.includes(state) && !Object.values(others).some((it) => it?.length);
+    this.reset();
+  }
+
+  /** Forgets what it has drawn, which was of other filters. */
+  reset() {
+    [this.#points, this.#whole, this.#since] = [null, true, null];
+    const { query } = this.#visit;
+    this.#usesTrend =
+      query.getAll("state").length < 2 &&
+      IN_TRENDS.includes(query.get("state")) &&
+      [...query.keys()].every((name) => FIT_TRENDS.includes(name));
+    show(this.node);
   }
 
   get seconds() {

@@ -4,7 +4,8 @@ import { h, show } from "../parts/dom.js";
 import { input, select } from "../parts/fields.js";
 import { count, moment } from "../parts/format.js";
 import { badge, STATES } from "../parts/widgets.js";
-import { go, href } from "../shell/address.js";
+import { href } from "../shell/address.js";
+import { Problem } from "../shell/api.js";
 
 const ORIGINS = ["api", "manifest", "schedule", "automation", "child", "reported"];
 const WAITS = [
@@ -15,8 +16,9 @@ const WAITS = [
   ["limit", "Waiting at a limit"],
   ["worker", "Waiting for a worker"],
 ];
-// These have no control: a link sets them, and a chip shows them.
-const LINKED = ["queue", "worker", "parent_id", "error_group", "order"];
+// Any other name in the address is shown as a chip, and the API says whether it knows it.
+const CONTROLLED = ["state", "job", "q", "origin", "waiting_for", "last", "since", "until"];
+const NOT_FILTERS = ["cursor", "live"];
 export const PERIODS = new Map([
   ["15m", [15, "Last 15 minutes"]],
   ["1h", [60, "Last hour"]],
@@ -29,22 +31,35 @@ const FIXED = "fixed";
 /** When one of PERIODS began. */
 export const sinceOf = (name) => new Date(Date.now() - PERIODS.get(name)[0] * 60_000).toISOString();
 
-// A change of filter is a new visit, which these two carry on from the one before.
-let focused = null;
+// A tile opens a new page, which shows these counts until it has its own.
 let lastStats = null;
 
 export class Filters {
   tiles = h("nav", { class: "tiles", key: "tiles", "aria-label": "States" });
-  #jobs = h("datalist", { id: "job-names" });
+  form = h("form", {
+    class: "filters",
+    key: "filters",
+    role: "search",
+    onsubmit: (event) => event.preventDefault(),
+  });
+  #jobs = h("datalist", { id: "job-names", key: "jobs" });
+  #visit;
   #chosen;
 
-  constructor({ query }) {
-    const names = ["state", "job", "origin", "last", "since", "until", "q", "waiting_for"];
-    names.push(...LINKED);
-    this.#chosen = Object.fromEntries(names.map((name) => [name, query.get(name)]));
+  constructor(visit) {
+    this.#visit = visit;
+    this.read();
+  }
+
+  /** Shows the filters that the address holds. */
+  read() {
+    const { query } = this.#visit;
+    const names = [...query.keys()].filter((it) => !NOT_FILTERS.includes(it) && query.get(it));
+    const value = (name) => (query.getAll(name).length > 1 ? query.getAll(name) : query.get(name));
+    this.#chosen = Object.fromEntries(names.map((name) => [name, value(name)]));
     this.#chosen.label = query.getAll("label");
-    this.any = Object.values(this.#chosen).some((value) => value?.length);
-    this.form = this.#form();
+    this.any = names.length > 0;
+    this.#drawForm();
     this.count(lastStats);
   }
 
@@ -54,30 +69,34 @@ export class Filters {
 
   /** As the API takes them. */
   query() {
-    const { last, ...query } = this.#chosen;
-    if (PERIODS.has(last)) query.since = sinceOf(last);
-    return query;
+    const { last, since, until, ...query } = this.#chosen;
+    if (last && !PERIODS.has(last)) {
+      const detail = `last: must be one of ${[...PERIODS.keys()].join(", ")}`;
+      throw new Problem({ status: 422, detail });
+    }
+    return { ...query, since: zoned(since) ?? (last && sinceOf(last)), until: zoned(until) };
   }
 
   count(stats) {
     lastStats = stats;
-    const { state, job, ...others } = this.query();
+    const { state, job, ...others } = this.#chosen;
     // The store counts by job and state, and by nothing else.
     const countable = stats && !Object.values(others).some((value) => value?.length);
     const counts =
       countable && (job ? (new Map(Object.entries(stats.jobs)).get(job) ?? {}) : stats.states);
     const tile = (name, title, states) => {
       const number = counts && states.reduce((sum, it) => sum + (counts[it] ?? 0), 0);
+      const isCurrent = [state].flat().includes(name);
       return h(
         "a",
-        { href: this.href({ state: name }), "aria-current": name === state && "true" },
+        { key: name ?? "all", href: this.href({ state: name }), "aria-current": isCurrent && "true" },
         title,
         counts && h("b", { class: !number && "muted" }, count(number)),
       );
     };
     show(
       this.tiles,
-      tile(null, h("span", { class: "badge" }, "all"), STATES),
+      tile(undefined, h("span", { class: "badge" }, "all"), STATES),
       STATES.map((it) => tile(it, badge(it), [it])),
     );
     show(
@@ -86,72 +105,63 @@ export class Filters {
     );
   }
 
-  restoreFocus() {
-    const control = this.form.elements[focused];
-    control?.focus();
-    control?.setSelectionRange?.(control.value.length, control.value.length);
-    focused = null;
-  }
-
-  #form() {
+  #drawForm() {
     const { job, origin, label, last, since, until, q, waiting_for } = this.#chosen;
-    const apply = (changes) => {
-      focused = document.activeElement.name;
-      go(this.href(changes));
-    };
-    const control = (name, title, changes) => ({
+    // In place, so that the Tab or the click that ended the typing still reaches its target.
+    const control = (name, title, changes = (value) => ({ [name]: value })) => ({
       name,
+      key: name,
       "aria-label": title,
-      onchange: ({ target }) => apply(changes(target.value.trim())),
+      onchange: ({ target }) =>
+        this.#visit.amend(
+          { ...changes(target.value.trim()), cursor: null, live: null },
+          { push: true },
+        ),
     });
     const periods = [["", "Any time"], ...[...PERIODS].map(([name, [, title]]) => [name, title])];
-    const bound = (time) => (time ? moment(time) : "…");
     if (since || until) periods.push([FIXED, `${bound(since)} to ${bound(until)}`]);
+    const period = since || until ? FIXED : last;
     const addLabel = (text) => ({ label: [...new Set([...label, text])] });
     const chip = (text, without) =>
       h("a", { class: "chip", title: "Remove this filter", href: this.href(without) }, text);
-    return h(
-      "form",
-      {
-        class: "filters",
-        key: "filters",
-        role: "search",
-        onsubmit: (event) => event.preventDefault(),
-      },
-      input({
-        type: "search",
-        placeholder: "Job",
-        list: this.#jobs.id,
-        value: job,
-        ...control("job", "Job", (job) => ({ job })),
-      }),
+    const others = Object.entries(this.#chosen).filter(
+      ([name]) => ![...CONTROLLED, "label"].includes(name),
+    );
+    show(
+      this.form,
+      input({ type: "search", placeholder: "Job", list: this.#jobs.id, ...control("job", "Job") }),
       input({
         type: "search",
         placeholder: "Any text",
         title: "In the id, job, parameters, result or error",
-        value: q,
-        ...control("q", "Search", (q) => ({ q })),
+        ...control("q", "Search"),
       }),
       input({ placeholder: "label=value", ...control("label", "Label", addLabel) }),
       select(
         [["", "Any origin"], ...ORIGINS.map((it) => [it, it])],
         origin,
-        control("origin", "Origin", (origin) => ({ origin })),
+        control("origin", "Origin"),
       ),
-      select(
-        WAITS,
-        waiting_for,
-        control("waiting_for", "Waiting for", (waiting_for) => ({ waiting_for })),
-      ),
+      select(WAITS, waiting_for, control("waiting_for", "Waiting for")),
       select(
         periods,
-        since || until ? FIXED : last,
+        period,
         control("last", "Period", (last) => ({ last, since: null, until: null })),
       ),
       label.map((text) => chip(text, { label: label.filter((it) => it !== text) })),
-      LINKED.map((it) => this.#chosen[it] && chip(`${it}: ${this.#chosen[it]}`, { [it]: null })),
+      others.map(([name, value]) => chip(`${name}: ${value}`, { [name]: null })),
       this.any && h("a", { class: "button quiet", href: href("runs") }, "Clear"),
       this.#jobs,
     );
+    const values = { job, q, label: "", origin, waiting_for, last: period };
+    for (const [name, value] of Object.entries(values)) this.form.elements[name].value = value ?? "";
   }
+}
+
+/** The API reads a time without a zone as UTC, where the browser would take its own zone. */
+const zoned = (time) => (/^\d{4}-\d\d-\d\d[T ][\d:.]+$/.test(time) ? `${time}Z` : time);
+
+function bound(time) {
+  const isTime = /^\d{4}-\d\d-\d\d/.test(time) && !Number.isNaN(Date.parse(zoned(time)));
+  return isTime ? moment(zoned(time)) : (time ?? "…");
 }

@@ -20,16 +20,13 @@ export function runsPage(visit) {
   const filters = new Filters(visit);
   const outcomes = new Outcomes(visit, filters);
   const list = h("section", { class: "card", key: "list", "aria-label": "Runs" }, loading());
-  const cursor = visit.query.get("cursor");
-  let paused = false;
-  let searched = false;
+  // Each page's cursor up to this one, since the API pages in one direction only.
+  const cursors = () => visit.query.getAll("cursor");
+  let shownAt = null;
 
   function draw() {
-    const onclick = () => {
-      paused = !paused;
-      draw();
-      visit.refresh();
-    };
+    const { paused } = visit;
+    const onclick = () => visit.amend({ live: paused ? null : "no" });
     const title = paused ? "Resume updates" : "Pause updates";
     show(
       visit.root,
@@ -37,12 +34,14 @@ export function runsPage(visit) {
         "Runs",
         null,
         filters.any && bulkButtons(() => filters.query()),
+        paused && shownAt && h("span", { class: "muted", key: "as of" }, `As of ${moment(shownAt)}`),
         h(
           "button",
-          { class: paused ? "pulse off" : "pulse", title, onclick },
+          { key: "live", class: paused ? "pulse off" : "pulse", title, onclick },
           paused ? "Paused" : "Live",
         ),
-        may("run") && h("a", { class: "button primary", href: href("jobs") }, "Run a job"),
+        may("run") &&
+          h("a", { key: "run", class: "button primary", href: href("jobs") }, "Run a job"),
       ),
       filters.tiles,
       filters.form,
@@ -51,20 +50,15 @@ export function runsPage(visit) {
     );
   }
 
-  function repeat(seconds, task, refused) {
-    visit.repeat(async () => {
-      if (!paused) await task();
-      return seconds();
-    }, refused);
-  }
-
   /** Follows the list until it has enough runs or ends, unless the reader stops it. */
   async function showRuns() {
+    const cursor = cursors().at(-1);
     const found = { items: [], next_cursor: cursor, scanned: 0 };
     const query = filters.query();
+    const wasPaused = visit.paused;
     let [stopped, requests] = [false, 0];
     const stop = () => (stopped = true);
-    while (!stopped && !paused) {
+    while (!stopped && visit.paused <= wasPaused) {
       const limit = ROWS - found.items.length;
       const page = await visit.get("v1/runs", { ...query, cursor: found.next_cursor, limit });
       const [items, scanned] = [[...found.items, ...page.items], found.scanned + page.scanned];
@@ -72,34 +66,45 @@ export function runsPage(visit) {
       requests++;
       if (!page.next_cursor || items.length >= ROWS) break;
       // An update leaves the rows as they are, unless it too takes long.
-      if (!searched || requests > LIVE_REQUESTS) {
+      if (!shownAt || requests > LIVE_REQUESTS) {
         show(list, items.length > 0 && runTable(items), searching(found, stop));
       }
     }
-    if (paused && searched && requests <= LIVE_REQUESTS) return;
-    searched = true;
+    if (visit.paused && shownAt && requests <= LIVE_REQUESTS) return LIST_SECONDS;
+    shownAt = Date.now();
     const rows = found.items.length ? runTable(found.items) : nothing(filters, cursor, found);
-    show(list, rows, pager(filters, cursor, found));
+    show(list, rows, pager(filters, cursors(), found));
     if (!cursor) outcomes.add(found);
     // A long search is too costly to repeat every few seconds.
-    if (stopped || requests > LIVE_REQUESTS) {
-      paused = true;
-      draw();
-    }
+    if (stopped || requests > LIVE_REQUESTS) visit.amend({ live: "no" });
+    draw();
+    return LIST_SECONDS;
   }
 
-  const showRefusal = (problem) =>
-    show(list, empty("These filters do not work", sentence(problem.message), clearLink()));
-
-  draw();
-  filters.restoreFocus();
-  repeat(() => LIST_SECONDS, showRuns, showRefusal);
-  repeat(() => COUNT_SECONDS, async () => {
+  async function showCounts() {
     const stats = await visit.get("v1/stats");
     showFormatNotice(stats.format);
     filters.count(stats);
-  });
-  repeat(() => outcomes.seconds, () => outcomes.update(), showRefusal);
+    return COUNT_SECONDS;
+  }
+
+  visit.onquery = (isNew) => {
+    if (isNew) {
+      shownAt = null;
+      filters.read();
+      outcomes.reset();
+    }
+    draw();
+  };
+  draw();
+  visit.repeat(showRuns, (problem) =>
+    show(list, empty("These filters do not work", sentence(problem.message), clearLink())),
+  );
+  visit.repeat(showCounts);
+  visit.repeat(
+    () => outcomes.update().then(() => outcomes.seconds),
+    () => (outcomes.node.hidden = true),
+  );
 }
 
 const clearLink = () => h("a", { href: href("runs") }, "Clear the filters");
@@ -133,13 +138,14 @@ function nothing(filters, cursor, page) {
   );
 }
 
-function pager(filters, cursor, { next_cursor }) {
-  if (!cursor && !next_cursor) return null;
+function pager(filters, cursors, { next_cursor }) {
+  if (!cursors.length && !next_cursor) return null;
   const link = (text, cursor) => h("a", { class: "button", href: filters.href({ cursor }) }, text);
   return h(
     "footer",
     { class: "actions" },
-    cursor && link("Newest", null),
-    next_cursor ? link("Older", next_cursor) : muted("This is the end."),
+    cursors.length > 1 && link("Newest", null),
+    cursors.length > 0 && link("Newer", cursors.slice(0, -1)),
+    next_cursor ? link("Older", [...cursors, next_cursor]) : muted("This is the end."),
   );
 }

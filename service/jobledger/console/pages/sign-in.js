@@ -38,6 +38,7 @@ export function signInPage(visit) {
       "form",
       { class: "card sign-in", onsubmit },
       h("h1", {}, "Sign in"),
+      session.reason && h("p", { class: "standing", role: "status" }, session.reason),
       token.node,
       h("label", { class: "check" }, remember, "Stay signed in on this device"),
       outcome,

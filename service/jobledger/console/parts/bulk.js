@@ -45,7 +45,7 @@ const asText = (name, value) =>
   name === "since" || name === "until" ? moment(value) : [value].flat().join(", ");
 
 async function ask(action, { state, ...query }) {
-  const given = Object.entries({ ...query, state: state && [state] });
+  const given = Object.entries({ ...query, state: state && [state].flat() });
   const filter = Object.fromEntries(given.filter(([, value]) => value?.length));
   const address = location.hash;
   const found = { count: 0, skipped: {} };

@@ -1,27 +1,43 @@
 // Confirmations, and short notes of what an action did.
 
 import { Problem } from "../shell/api.js";
+import { isLate, moveOn } from "../shell/late.js";
 import { h, show } from "./dom.js";
+import { toast } from "./toasts.js";
 import { runLink, sentence } from "./widgets.js";
 
-const TOAST_MS = 6000;
+export { toast };
 
 /** The dialog stays until `act` has worked, and shows why it has not. */
 export function confirm({ title, content, verb, danger = false, act }) {
+  if (isLate()) return;
   const outcome = h("div", {});
   const button = h("button", { class: danger ? "danger solid" : "primary" }, verb);
   const dialog = open(title, [content, outcome], "Not now", button);
+  const back = button.previousSibling;
+  // At once, since the event `close` may come after the answer.
+  const dismissed = () => button.ariaDisabled && moveOn();
+  back.addEventListener("click", dismissed);
+  dialog.oncancel = dismissed;
   dialog.firstChild.onsubmit = (event) => {
     event.preventDefault();
     attempt(button, outcome, async () => {
-      await act();
+      show(back, "Close");
+      show(outcome, h("p", { class: "under-way" }, "Under way. Closing this does not stop it."));
+      try {
+        await act();
+      } finally {
+        show(back, "Not now");
+        show(outcome);
+      }
+      if (!dialog.open && isLate()) toast(`Done: ${title.replace(/\?$/, ".")}`);
       dialog.close();
     });
   };
 }
 
 export function inform(title, content) {
-  open(title, content, "Close");
+  if (!isLate()) open(title, content, "Close");
 }
 
 export function closeDialogs() {
@@ -37,26 +53,25 @@ export async function attempt(button, outcome, act) {
   try {
     await act();
   } catch (error) {
+    // A read ends with its page.
+    if (error.name === "AbortError") return;
     if (!(error instanceof Problem)) throw error;
-    // Its dialog may have been closed in the meantime.
-    if (outcome.isConnected) show(outcome, refusal(error));
-    else if (error.status !== 401) toast(sentence(error.message));
+    show(outcome, refusal(error));
+    // Its dialog may have been closed, or its page left, in the meantime.
+    const isSeen = outcome.isConnected && !outcome.closest("dialog:not([open])");
+    if (!isSeen && error.status !== 401) {
+      toast(`${button.textContent}: ${sentence(error.message)}`);
+    }
   } finally {
     button.ariaDisabled = null;
   }
 }
 
-export function toast(text) {
-  const note = h("p", {}, text);
-  document.getElementById("toasts").append(note);
-  setTimeout(() => note.remove(), TOAST_MS);
-}
-
-const refusal = ({ message, runId }) =>
+const refusal = ({ message, runId, status }) =>
   h(
     "p",
     { class: "refusal", role: "alert" },
-    sentence(message),
+    status === 401 ? "Nothing was done, since you had to sign in. Try again." : sentence(message),
     runId && [" ", runLink(runId, "View that run")],
   );
 

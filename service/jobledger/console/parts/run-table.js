@@ -20,13 +20,18 @@ import {
 const COLUMNS = [
   ["State", runBadge, "fit"],
   ["Job", name, "job"],
-  ["Details", details, "wide fill"],
+  ["Details", details, "fill"],
   ["From", source, "wide from"],
   ["Created", (run) => ago(run.created_at), "fit right"],
   ["Took", (run) => took(run) ?? none(), "fit right roomy"],
 ];
 
-export const runTable = (runs) => table(COLUMNS, runs, (run) => run.id);
+export const runTable = (runs) =>
+  h(
+    "div",
+    { class: "runs" },
+    table(COLUMNS, runs, (run) => run.id),
+  );
 
 export function progress({ progress: { done, total }, seconds_left }) {
   let text = total ? `${count(done)} of ${count(total)}` : `${count(done)} done`;

@@ -1,5 +1,7 @@
 // Addresses are `#/section/id?query`. The server never sees them, so any prefix works.
 
+import { isLate, offer } from "./late.js";
+
 export function here() {
   const [, path, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
   const [, section, id] = path.match(/^([^/]*)\/?(.*)$/);
@@ -10,8 +12,16 @@ export function href(section, id = null, query = {}) {
   return `#/${section}${id === null ? "" : `/${encodeURIComponent(id)}`}${search(query)}`;
 }
 
+/** Opens a page. After a late answer it only offers to, since the reader has moved on. */
 export function go(address) {
-  location.hash = address;
+  if (isLate()) offer(address);
+  else location.hash = address;
+}
+
+/** Changes the address, and stays on the page that is shown. */
+export function rewrite(address, push) {
+  if (address === location.hash) return;
+  history[push ? "pushState" : "replaceState"](history.state, "", address);
 }
 
 /** Leaves out blank values, and repeats the name for each item of a list. */

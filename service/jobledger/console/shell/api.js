@@ -2,6 +2,7 @@
 
 import { search } from "./address.js";
 import { parseAnswer } from "./json.js";
+import { watch } from "./late.js";
 import { session } from "./session.js";
 
 // Longer than any long poll or prune, so only a dead connection reaches it.
@@ -19,12 +20,22 @@ export class Problem extends Error {
   }
 }
 
-export async function call(method, path, { query = {}, body, signal, token, key } = {}) {
+/** Without a `signal`, a request goes on when its page is left, and its answer is late. */
+export function call(method, path, options = {}) {
+  const answer = send(method, path, options);
+  return options.signal ? answer : watch(answer);
+}
+
+async function send(method, path, { query = {}, body, signal, token, key }) {
   const headers = {};
   const secret = token ?? session.token;
   if (secret) headers.Authorization = `Bearer ${secret}`;
   if (key) headers["Idempotency-Key"] = key;
   if (body) headers["Content-Type"] = "application/json";
+  const lost = (what) => {
+    const doubt = method === "GET" || body?.dry_run ? "" : " The request may have been carried out.";
+    return new Problem({ detail: what + doubt });
+  };
   let response, text;
   try {
     response = await fetch(path + search(query), {
@@ -37,23 +48,27 @@ export async function call(method, path, { query = {}, body, signal, token, key 
     text = await response.text();
   } catch {
     signal?.throwIfAborted();
-    throw new Problem({ detail: "The service does not answer." });
+    throw lost("The service does not answer.");
   }
+  signal?.throwIfAborted();
   if (response.status === 204) return null;
-  if (!/^application\/(problem\+)?json/.test(response.headers.get("Content-Type"))) {
-    throw new Problem({
-      detail: `A proxy answered with status ${response.status}, not the service.`,
-    });
+  // A gateway's own errors may be JSON too, but only the service's are problem documents.
+  const type = response.ok ? "application/json" : "application/problem+json";
+  if (!response.headers.get("Content-Type")?.startsWith(type)) {
+    throw lost(`A proxy answered with status ${response.status}, not the service.`);
   }
   const answer = parseAnswer(text);
   if (response.ok) return answer;
-  if (response.status === 401 && token === undefined) session.signOut();
+  if (response.status === 401 && token === undefined && secret === session.token) session.expire();
   throw new Problem({ detail: `Status ${response.status}.`, ...answer, status: response.status });
 }
 
 const unanswered = new Map();
 
-/** Starts a run. Trying again after a lost answer gives the same run, not a second one. */
+/** Called when a page is left: the same values sent later are meant as a new run. */
+export const forgetUnanswered = () => unanswered.clear();
+
+/** Starts a run. Trying again on the same page after a lost answer gives the same run. */
 export async function start(path, body) {
   const request = path + JSON.stringify(body);
   if (!unanswered.has(request)) {

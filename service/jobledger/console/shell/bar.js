@@ -4,9 +4,12 @@ import { h, show } from "../parts/dom.js";
 import { icon } from "../parts/icons.js";
 import { href } from "./address.js";
 import { showKeys } from "./keys.js";
-import { session } from "./session.js";
+import { may, session } from "./session.js";
 
 const THEMES = ["system", "light", "dark"];
+// The other sections are under More.
+const TABS = 7;
+const TABS_ON_A_PHONE = 4;
 const KEY = "jobledger theme";
 
 export function showBar(sections, current) {
@@ -17,9 +20,6 @@ export function showBar(sections, current) {
     showBar(sections, current);
   };
   const { caller, token } = session;
-  const tabs = [...sections].map(([name, { title }]) =>
-    h("a", { href: href(name), "aria-current": name === current && "page" }, title),
-  );
   show(
     document.getElementById("bar"),
     h(
@@ -28,7 +28,7 @@ export function showBar(sections, current) {
       h("img", { src: "console/icon.svg", alt: "" }),
       "jobledger",
     ),
-    h("nav", { "aria-label": "Sections" }, caller && tabs),
+    h("nav", { "aria-label": "Sections" }, caller && tabs(sections, current)),
     h(
       "div",
       { class: "tools" },
@@ -41,6 +41,32 @@ export function showBar(sections, current) {
     ),
   );
 }
+
+function tabs(sections, current) {
+  const offered = [...sections].filter(([, { scope }]) => !scope || may(scope));
+  const at = offered.findIndex(([name]) => name === current);
+  const links = (from, to, kind) =>
+    offered
+      .slice(from, to)
+      .map(([name, { title }]) =>
+        h("a", { href: href(name), class: kind, "aria-current": name === current && "page" }, title),
+      );
+  const holds = at >= TABS ? "current" : at >= TABS_ON_A_PHONE && "current-on-a-phone";
+  return [
+    links(0, TABS_ON_A_PHONE),
+    links(TABS_ON_A_PHONE, TABS, "roomy"),
+    h(
+      "details",
+      {},
+      h("summary", { class: holds }, "More"),
+      h("div", {}, links(TABS_ON_A_PHONE, TABS, "on-a-phone"), links(TABS)),
+    ),
+  ];
+}
+
+addEventListener("click", ({ target }) => {
+  if (!target.closest("#bar summary")) document.querySelector("#bar details")?.removeAttribute("open");
+});
 
 const tool = (shape, label, onclick) =>
   h(

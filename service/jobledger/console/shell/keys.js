@@ -5,7 +5,7 @@ import { h } from "../parts/dom.js";
 import { go, href } from "./address.js";
 
 const HELP = [
-  [["1", "8"], " – ", "Go to a section"],
+  [["1", "9"], " – ", "Go to a section"],
   [["j", "k"], " ", "Next or previous row"],
   [["Enter"], "", "Open the row"],
   [["/"], "", "Filter"],
@@ -32,6 +32,7 @@ export function listenToKeys(sections) {
   addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     if (document.querySelector("dialog[open]")) return;
+    if (event.key === "Escape") closeMenu();
     if (event.target.matches("input, textarea, select")) {
       if (event.key !== "Escape") return;
       // Else the browser would also empty a search field.
@@ -42,6 +43,12 @@ export function listenToKeys(sections) {
       actions.get(event.key)();
     }
   });
+}
+
+function closeMenu() {
+  const menu = document.querySelector("#bar details[open]");
+  menu?.removeAttribute("open");
+  menu?.firstChild.focus();
 }
 
 function step(by) {

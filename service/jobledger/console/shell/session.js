@@ -2,15 +2,27 @@
 
 // Several services may share an origin under different prefixes.
 const KEY = `jobledger token ${location.pathname}`;
+// Local storage has the time of the last sign-out, and each tab's session storage the last that it
+// has heeded. So a sign-out also reaches a tab that was asleep, or on another site, at the time.
+const SIGN_OUT = `jobledger sign-out ${location.pathname}`;
+
+// The scopes for which the pages in memory were built.
+let scopes = null;
 
 export const session = {
   caller: null,
   needsToken: false,
-  token: sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY),
+  /** Why the sign-in is shown to someone who was signed in. */
+  reason: null,
+  token: null,
   onchange() {},
+  /** Called when the pages in memory, and all that was typed in them, must go. */
+  onforget() {},
 
   admit(caller) {
-    this.caller = caller;
+    if (String(caller.scopes) !== scopes) this.onforget();
+    scopes = String(caller.scopes);
+    Object.assign(this, { caller, reason: null });
     this.onchange();
   },
 
@@ -20,12 +32,48 @@ export const session = {
     this.admit(caller);
   },
 
+  /** Signs out every tab. */
   signOut() {
-    sessionStorage.removeItem(KEY);
     localStorage.removeItem(KEY);
-    Object.assign(this, { caller: null, token: null, needsToken: true });
-    this.onchange();
+    localStorage.setItem(SIGN_OUT, Date.now());
+    heedSignOut();
+    this.onforget();
+    end(null);
+  },
+
+  /** The service has refused the token. The page waits behind the sign-in, with its input. */
+  expire() {
+    if (this.needsToken && !this.caller) return;
+    if (localStorage.getItem(KEY) === this.token) localStorage.removeItem(KEY);
+    sessionStorage.removeItem(KEY);
+    const kept = this.caller ? " Sign in to go on where you were." : "";
+    end((this.caller || this.token) && `The service no longer accepts your sign-in.${kept}`);
   },
 };
 
-export const may = (scope) => session.caller.scopes.includes(scope);
+export const may = (scope) => session.caller?.scopes.includes(scope) ?? false;
+
+function end(reason) {
+  Object.assign(session, { caller: null, token: null, needsToken: true, reason });
+  session.onchange();
+}
+
+/** Drops this tab's token if there has been a sign-out since it last looked, and says whether. */
+function heedSignOut() {
+  const last = localStorage.getItem(SIGN_OUT);
+  if (last === null || last === sessionStorage.getItem(SIGN_OUT)) return false;
+  sessionStorage.setItem(SIGN_OUT, last);
+  sessionStorage.removeItem(KEY);
+  return true;
+}
+
+heedSignOut();
+session.token = sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
+
+for (const event of ["storage", "pageshow"]) {
+  addEventListener(event, () => {
+    if (!heedSignOut()) return;
+    session.onforget();
+    end("You signed out in another tab.");
+  });
+}
