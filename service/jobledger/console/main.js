@@ -1,5 +1,6 @@
 // Finds out who is calling, and shows the page that the address names.
 
+import { auditPage } from "./pages/audit.js";
 import { errorsPage } from "./pages/errors.js";
 import { jobPage } from "./pages/job.js";
 import { jobsPage } from "./pages/jobs.js";
@@ -30,6 +31,7 @@ export const SECTIONS = new Map([
   ["workers", { title: "Workers", list: workersPage }],
   ["schedules", { title: "Schedules", list: schedulesPage }],
   ["storage", { title: "Storage", list: storagePage }],
+  ["audit", { title: "Audit", list: auditPage }],
 ]);
 
 function navigate() {

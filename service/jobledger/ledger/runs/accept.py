@@ -56,11 +56,16 @@ def with_key(run: Run, caller: Caller, idempotency_key: str | None, **asked: obj
 
 
 async def accept(
-    ledger: Ledger, run: Run, condition: Condition | None = None, caller: Caller = ANONYMOUS
+    ledger: Ledger,
+    run: Run,
+    condition: Condition | None = None,
+    caller: Caller = ANONYMOUS,
+    noted: Change | None = None,
 ) -> Run:
     """Stores the draft. If a run has its id and its fingerprint, that one is the answer.
 
     The runs in its `after` must exist for `caller`, and a refusal tells of no other runs.
+    `noted` is an audit entry, which is stored only with the run.
     """
     if run.awaiting is not None:
         # Looked for first, since the runs that it waited for may be gone by now.
@@ -76,6 +81,8 @@ async def accept(
             queued, also = await _with_first_permit(ledger, queued, run.limit_key)
         if condition is not None:
             also = (required := condition.change()) + (also or Change())
+        if noted is not None:
+            also = noted + (also or Change())
         written = await ledger.write(None, queued, released=released, also=also)
         if condition is not None:
             await condition.tried(required, landed=written is not None)

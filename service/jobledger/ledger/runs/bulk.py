@@ -14,7 +14,7 @@ from msgspec import Raw
 from pydantic import TypeAdapter
 
 from jobledger.config.tokens import Caller
-from jobledger.ledger.core import listing
+from jobledger.ledger.core import audit, listing
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.paging import PageRequest
 from jobledger.ledger.core.views import View, moment
@@ -150,7 +150,13 @@ async def start(ledger: Ledger, plan: Plan, idempotency_key: str | None = None) 
         params=_as_params(plan),
         created_by=plan.author.name,
     )
-    return await accept(ledger, with_key(run, plan.author, idempotency_key))
+    run, noted = with_key(run, plan.author, idempotency_key), None
+    if plan.action == "delete":
+        asked = text.parse_json(run.params)
+        detail = {name: it for name, it in asked.items() if name not in ("action", "author")}
+        by, job = plan.author.signature, plan.filter.job
+        noted = audit.entry(ledger, by, "run.bulk_delete", run.id, job=job, detail=detail)
+    return await accept(ledger, run, noted=noted)
 
 
 class Execution:
