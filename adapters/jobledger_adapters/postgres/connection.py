@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import asyncpg
 
 from jobledger.model.errors import ConfigError, StoreRefused, StoreUnavailable
-from jobledger_adapters.postgres.arguments import Argument, Numbers
+from jobledger_adapters.postgres.arguments import Argument, placeholders
 from jobledger_adapters.postgres.failures import FAILURES, OUR_FAULT, first_line, sqlstate, way_out
 from jobledger_adapters.postgres.url import MALFORMED, Host, parse
 
@@ -124,11 +124,12 @@ class Database:
     async def _call(self, function: str, arguments: tuple[Argument, ...]) -> list[asyncpg.Record]:
         link = await self._take()
         try:
-            if function not in link.calls:
+            call = f"{function}({placeholders(tuple(map(type, arguments)))})"
+            if call not in link.calls:
                 # An unnamed statement is sent anew with each call, in the same round trip.
-                sql = f'SELECT * FROM "{self.prefix}".{function}({_placeholders(arguments)})'
-                link.calls[function] = await link.connection.prepare(sql + _MARK, name="")
-            rows = await link.calls[function].fetch(*arguments)
+                sql = f'SELECT * FROM "{self.prefix}".{call}{_MARK}'
+                link.calls[call] = await link.connection.prepare(sql, name="")
+            rows = await link.calls[call].fetch(*arguments)
         except BaseException:
             link.connection.terminate()
             raise
@@ -176,10 +177,3 @@ class Database:
         if advice := way_out(error, self.prefix):
             return StoreRefused(f"{self.name} cannot be used ({cause}): {advice}")
         return StoreUnavailable(f"{self.name} is unavailable: {cause}")
-
-
-def _placeholders(arguments: tuple[Argument, ...]) -> str:
-    return ", ".join(
-        f"${n}::text::bigint[]" if isinstance(argument, Numbers) else f"${n}"
-        for n, argument in enumerate(arguments, 1)
-    )

@@ -1,36 +1,67 @@
 """Runs: reading, conditional changes, claims and index scans."""
 
 from collections.abc import Sequence
-from itertools import chain
 from operator import itemgetter
-from typing import NamedTuple
 
 from jobledger.model import codec
 from jobledger.model.changes import Change, RecordKey, RunWrite
 from jobledger.model.indexes import LEASE, Index, Span, Summary, column_of, lanes, rank_of
+from jobledger.model.limits import KIB
 from jobledger.model.run import Claim, Run
 from jobledger.model.terms import changed_terms
 from jobledger.model.unreadable import Unreadable
 from jobledger_adapters.postgres import records
-from jobledger_adapters.postgres.arguments import Argument, Row, columns, portions, text
+from jobledger_adapters.postgres.arguments import CALL_BYTES, Argument, Row, columns, text
 from jobledger_adapters.postgres.connection import Database
 
-_NO_LANE = (None, None)
 # How many of a row's columns are numbers, and how many texts. The first text is the key.
 _NUMBERS, _TEXTS = 11, 11
-_OLD_REVISION = 2
+# A join that outgrew `work_mem` would no longer lock its rows in the order of their ids.
+_MOST_JOINED_BYTES = 512 * KIB
 
 
-class _Rows(NamedTuple):
-    """The writes of one change."""
+class _Call:
+    """Collects the rows of changes that share no run and no record, for one call."""
 
-    runs: list[Row]
-    records: list[Row]
-    parts: list[Row]
-    terms: list[Row]
+    def __init__(self) -> None:
+        self.runs: list[Row] = []
+        self.records: list[Row] = []
+        self.parts: list[Row] = []
+        self.terms: list[Row] = []
+        self.size = 0
+        # Whether each change replaces one run, as the end of an attempt or a renewal does.
+        self._only_replaces = True
 
-    def size(self) -> int:
-        return sum(len(row[-1] or "") for row in self.runs + self.records + self.parts)
+    def add(self, number: int, change: Change) -> None:
+        if len(change.runs) != 1 or change.runs[0].before is None:
+            self._only_replaces = False
+        for write in change.runs:
+            run = write.after
+            self.runs.append(row := _row(number, write))
+            self.size += len(row[-1])
+            if (part := codec.changed_part(write)) is not None:
+                self.parts.append((number, run.id, part.decode() or None))
+                self.size += len(part)
+            for term, is_added in changed_terms(write.before, run).items():
+                self.terms.append((number, run.created_at if is_added else None, run.id, term))
+        for small in change.records:
+            self.records.append(row := records.row(number, small))
+            self.size += len(row[-1] or "")
+
+    def function(self, now: int) -> tuple[str, Sequence[Argument]]:
+        """The cheapest function that applies these changes, and its arguments."""
+        only_replaces = self._only_replaces and not (self.records or self.parts or self.terms)
+        if only_replaces and len(self.runs) == 1:
+            return "replace_run", (now, *self.runs[0])
+        self.runs.sort(key=itemgetter(_NUMBERS))
+        arguments = now, *columns(self.runs, numbers=_NUMBERS, texts=_TEXTS)
+        if only_replaces and self.size < _MOST_JOINED_BYTES:
+            return "replace_runs", arguments
+        arguments += tuple(records.arrays(self.records))
+        if not (self.parts or self.terms):
+            return "commit_changes", arguments
+        sides = *columns(self.parts, numbers=1, texts=2), *columns(self.terms, numbers=2, texts=2)
+        return "commit_with_side_tables", (*sides, *arguments)
 
 
 async def get(db: Database, ids: Sequence[str], now: int) -> list[Run | Unreadable | None]:
@@ -45,11 +76,10 @@ async def sift(db: Database, ids: Sequence[str], words: Sequence[str]) -> list[s
 
 async def commit(db: Database, changes: Sequence[Change], now: int) -> list[bool]:
     landed = [True] * len(changes)
-    for numbers in _rounds(changes):
-        for portion in portions((_rows(n, changes[n]) for n in numbers), _Rows.size):
-            function, arguments = _commit_call(portion, now)
-            for (number,) in await db.call(function, *arguments):
-                landed[number] = False
+    for call in _calls(changes):
+        function, arguments = call.function(now)
+        for (number,) in await db.call(function, *arguments):
+            landed[number] = False
     return landed
 
 
@@ -71,55 +101,33 @@ async def scan(db: Database, index: Index, span: Span) -> list[Summary | Unreada
     ]
 
 
-def _commit_call(portion: Sequence[_Rows], now: int) -> tuple[str, Sequence[Argument]]:
-    """The function that applies these changes, and its arguments."""
-    runs, small, parts, terms = ([*chain(*rows)] for rows in zip(*portion, strict=True))
-    if len(runs) == 1 and runs[0][_OLD_REVISION] is not None and not (small or parts or terms):
-        return "replace_run", (now, *runs[0])
-    runs.sort(key=itemgetter(_NUMBERS))
-    arguments = now, *columns(runs, numbers=_NUMBERS, texts=_TEXTS), *records.arrays(small)
-    if not (parts or terms):
-        return "commit_changes", arguments
-    sides = *columns(parts, numbers=1, texts=2), *columns(terms, numbers=2, texts=2)
-    return "commit_with_side_tables", (*sides, *arguments)
-
-
-def _rounds(changes: Sequence[Change]) -> list[list[int]]:
-    """The changes' numbers, in groups within which no run or record is named twice."""
-    rounds: list[list[int]] = []
+def _calls(changes: Sequence[Change]) -> list[_Call]:
+    """Groups the changes so that no call is too large, or names a run or record twice."""
+    calls = [_Call()]
     free_from: dict[str | RecordKey, int] = {}
     for number, change in enumerate(changes):
-        keys: list[str | RecordKey] = [write.after.id for write in change.runs]
-        keys += [write.key for write in change.records]
-        turn = max([free_from.get(key, 0) for key in keys], default=0)
-        if turn == len(rounds):
-            rounds.append([])
-        rounds[turn].append(number)
+        keys: list[str | RecordKey] = []
+        for write in change.runs:
+            keys.append(write.after.id)
+        for small in change.records:
+            keys.append(small.key)
+        turn = 0
+        for key in keys:
+            if key in free_from:
+                turn = max(turn, free_from[key])
+        while turn < len(calls) and calls[turn].size >= CALL_BYTES:
+            turn += 1
+        if turn == len(calls):
+            calls.append(_Call())
+        calls[turn].add(number, change)
         for key in keys:
             free_from[key] = turn + 1
-    return rounds
-
-
-def _rows(number: int, change: Change) -> _Rows:
-    return _Rows(
-        [_row(number, write) for write in change.runs],
-        [records.row(number, write) for write in change.records],
-        [
-            (number, write.after.id, part.decode() or None)
-            for write in change.runs
-            if (part := codec.changed_part(write)) is not None
-        ],
-        [
-            (number, write.after.created_at if is_added else None, write.after.id, term)
-            for write in change.runs
-            for term, is_added in changed_terms(write.before, write.after).items()
-        ],
-    )
+    return calls if changes else []
 
 
 def _row(number: int, write: RunWrite) -> Row:
     before, run = write.before, write.after
-    main, window, follow_up = [due or _NO_LANE for due in lanes(run)]
+    main, window, follow_up = lanes(run)
     return (
         number,
         before and before.created_at,
@@ -129,18 +137,18 @@ def _row(number: int, write: RunWrite) -> Row:
         run.attempt,
         run.finished_at,
         run.expires_at,
-        main[1],
-        window[1],
-        follow_up[1],
+        main and main.time,
+        window and window.time,
+        follow_up and follow_up.time,
         run.id,
         run.job,
         run.queue,
         run.origin,
         run.state,
-        run.worker if run.owner else None,
-        main[0],
-        window[0],
-        follow_up[0],
-        text(run.labels),
+        run.worker if run.state == "running" and run.owner else None,
+        main and main.lane,
+        window and window.lane,
+        follow_up and follow_up.lane,
+        text(run.labels) if run.labels else "{}",
         codec.encode_body(run).decode(),
     )

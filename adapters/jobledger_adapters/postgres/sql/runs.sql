@@ -67,6 +67,45 @@ BEGIN
     END IF;
 END $$;
 
+-- `commit_changes` for changes that each replace one run. It visits a row once instead of twice.
+-- The arrays are sorted by id, as the index is, so either side of the join locks in that order.
+CREATE OR REPLACE FUNCTION replace_runs(
+    _now bigint,
+    _change bigint[], _old_created_at bigint[], _old_revision bigint[],
+    _created_at bigint[], _revision bigint[], _attempt bigint[], _finished_at bigint[],
+    _expires_at bigint[], _main_time bigint[], _window_time bigint[], _follow_up_time bigint[],
+    _id text[], _job text[], _queue text[], _origin text[], _state text[], _owner text[],
+    _main_lane text[], _window_lane text[], _follow_up_lane text[], _labels text[], _body text[]
+) RETURNS SETOF bigint :settings SET enable_nestloop = off SET work_mem = '8MB' AS $$
+BEGIN
+    RETURN QUERY
+    WITH replaced AS (
+        UPDATE runs SET
+            revision = w.revision, attempt = w.attempt, finished_at = w.finished_at,
+            expires_at = w.expires_at, job = w.job, queue = w.queue, origin = w.origin,
+            state = w.state, owner = w.owner, main_lane = w.main_lane, main_time = w.main_time,
+            window_lane = w.window_lane, window_time = w.window_time,
+            follow_up_lane = w.follow_up_lane, follow_up_time = w.follow_up_time,
+            labels = w.labels, body = w.body, claim = NULL
+        FROM unnest(
+            _change, _old_created_at, _old_revision,
+            _revision, _attempt, _finished_at, _expires_at, _main_time, _window_time,
+            _follow_up_time, _id, _job, _queue, _origin, _state, _owner,
+            _main_lane, _window_lane, _follow_up_lane, _labels, _body
+        ) AS w (
+            change, old_created_at, old_revision,
+            revision, attempt, finished_at, expires_at, main_time, window_time,
+            follow_up_time, id, job, queue, origin, state, owner,
+            main_lane, window_lane, follow_up_lane, labels, body
+        )
+        WHERE runs.id = ANY (_id) AND runs.id = w.id COLLATE "C"
+            AND (runs.created_at, runs.revision) = (w.old_created_at, w.old_revision)
+            AND (runs.expires_at <= _now) IS NOT TRUE
+        RETURNING w.change
+    )
+    SELECT change FROM unnest(_change) AS change WHERE change NOT IN (SELECT * FROM replaced);
+END $$;
+
 -- The entries of one index that lie beyond (_time, _id), as far as the time _end.
 CREATE OR REPLACE FUNCTION scan_runs(
     _index text, _key text, _time bigint, _id text, _end bigint, _limit bigint

@@ -1,0 +1,1 @@
+-- Installs replace_runs.
