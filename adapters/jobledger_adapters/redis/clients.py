@@ -1,6 +1,7 @@
 """Builds redis-py's client for one server, a Cluster or a Sentinel group."""
 
 import ssl
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -20,6 +21,8 @@ FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 # Shorter than a call, so that one silent node or sentinel leaves time to ask the next.
 NODE_SECONDS = 3
 _SENTINEL_SECONDS = 1
+# A connection that has just answered is used again without the pool's check of its health.
+_JUST_USED_SECONDS = 0.005
 
 
 class Clients:
@@ -30,6 +33,8 @@ class Clients:
         self.data: Any
         self.sentinels: list[Any] = []
         self._url_nodes: list[ClusterNode] = []
+        # Connections that have not gone back to the pool, each with the time of its last answer.
+        self._just_used: list[tuple[Any, float]] = []
         options = _options(target, target.access, NODE_SECONDS)
         if target.topology == "cluster":
             self._use_cluster(target, options | more)
@@ -49,16 +54,24 @@ class Clients:
         # the CPU time that a short run takes.
         packed = hiredis.pack_command(command)  # type: ignore[arg-type]
         pool = self.data.connection_pool
-        connection = await pool.get_connection()
+        if self._just_used and time.monotonic() - self._just_used[-1][1] < _JUST_USED_SECONDS:
+            connection = self._just_used.pop()[0]
+        else:
+            await self._release_all()
+            connection = await pool.get_connection()
         try:
             # Each of the two disconnects if it fails or is canceled.
             await connection.send_packed_command(packed)
-            return await connection.read_response()
-        finally:
+            reply = await connection.read_response()
+        except BaseException:
             await pool.release(connection)
+            raise
+        self._just_used.append((connection, time.monotonic()))
+        return reply
 
     async def recover(self, error: Exception) -> None:
         """After a failed call, makes the next one find the master again from the URL's names."""
+        await self._release_all()
         if self._url_nodes:
             self._start_from_url()
         # Redis 6.2 wraps READONLY in a script's error, so it is known only by its text.
@@ -70,6 +83,10 @@ class Clients:
         for client in (self.data, *self.sentinels):
             with suppress(*FAILURES):
                 await client.aclose()
+
+    async def _release_all(self) -> None:
+        while self._just_used:
+            await self.data.connection_pool.release(self._just_used.pop()[0])
 
     def _use_cluster(self, target: Target, options: dict[str, Any]) -> None:
         connection_class = options.pop("connection_class", None)

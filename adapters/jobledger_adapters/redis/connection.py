@@ -4,8 +4,7 @@ import asyncio
 import hashlib
 import re
 import ssl
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -118,10 +117,17 @@ class Server:
     async def _attempt(self, work: Callable[[], Awaitable[Any]], unanswered_hint: str = "") -> Any:
         if self._closed:
             raise StoreUnavailable(f"{self.name} is closed")
+        task = asyncio.current_task()
+        assert task is not None
+        cancels = task.cancelling()
         try:
-            with _cancellable():
+            try:
                 async with asyncio.timeout(_CALL_SECONDS), self._turns:
                     return await work()
+            finally:
+                # The client sends under `wait_for`, which in Python 3.11 can swallow a cancel.
+                if task.cancelling() > cancels:
+                    raise asyncio.CancelledError
         except FAILURES as error:
             cause = self._target.masked(str(error)) or f"no answer in {_CALL_SECONDS:g} s"
             way_out = _way_out(error)
@@ -145,19 +151,6 @@ class Server:
             )
         if replies and not answers:
             raise next((error for error in replies if _way_out(error)), replies[0])
-
-
-@contextmanager
-def _cancellable() -> Iterator[None]:
-    """The client sends under `wait_for`, which in Python 3.11 can swallow a cancellation."""
-    task = asyncio.current_task()
-    assert task is not None
-    requests = task.cancelling()
-    try:
-        yield
-    finally:
-        if task.cancelling() > requests:
-            raise asyncio.CancelledError
 
 
 @cache

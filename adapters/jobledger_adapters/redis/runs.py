@@ -94,12 +94,13 @@ async def claim(
 ) -> list[Run | Unreadable]:
     taken = await server.call(
         "claim",
-        [(_name(Index("due", lane)), rank_of(lane)) for lane in set(lanes)],
+        _ranked(tuple(lanes)),
         limit,
         order.through(claim.time),
         claim.worker,
         stamp(claim.lease_until),
         f"\0{codec.encode(claim).decode()}",
+        codec.APART_MARK,
     )
     due = (codec.read_run(id.decode(), 0, 0, body, part) for id, body, part in taken)
     return codec.started(due, claim)
@@ -114,6 +115,11 @@ async def scan(server: Server, index: Index, span: Span) -> list[Summary | Unrea
 @lru_cache(maxsize=1024)
 def _name(index: Index) -> str:
     return f"{index.kind}:{index.key}" if index.key else index.kind
+
+
+@lru_cache(maxsize=64)
+def _ranked(lanes: tuple[str, ...]) -> list[tuple[int, str]]:
+    return sorted({(rank_of(lane), _name(Index("due", lane))) for lane in lanes})
 
 
 _EXPIRE = _name(Index("due", EXPIRE))

@@ -1,7 +1,8 @@
 -- Starts the due runs of some lanes, by rank and then by age, and gives their ids, their bodies as
 -- they were, and their parts. One with a damaged stub only leaves its lane, and has no body.
 
-local lanes, limit, due_before, worker, lease_until, claim = unpack(args)
+-- `lanes` are sorted by rank, and only a body that holds `apart_mark` has a part.
+local lanes, limit, due_before, worker, lease_until, claim, apart_mark = unpack(args)
 
 -- Lua's `<` on strings follows the server's locale, and the order must be bytewise.
 local function precedes(a, b)
@@ -12,12 +13,17 @@ local function precedes(a, b)
   return #a < #b
 end
 
-local queues = {}
-for i, ranked in ipairs(lanes) do
-  local lane, rank = unpack(ranked)
+local queues, found = {}, 0
+for _, ranked in ipairs(lanes) do
+  local rank, lane = unpack(ranked)
+  if found >= limit and rank > queues[#queues].rank then break end
   local members = call('ZRANGEBYLEX', INDEX .. lane, '-', due_before, 'LIMIT', 0, limit)
-  queues[i] = {lane = lane, rank = rank, members = members, taken = 0}
+  if members[1] then
+    queues[#queues + 1] = {lane = lane, rank = rank, members = members, taken = 0}
+    found = found + #members
+  end
 end
+if found == 0 then return {} end
 
 local ids, sources = {}, {}
 while #ids < limit do
@@ -38,7 +44,6 @@ end
 
 local keys = keys_of('run:', ids)
 local stubs, bodies = load(STUBS, ids), gather('MGET', nil, keys)
-local parts = gather('MGET', nil, keys_of('part:', ids))
 local taken, started_keys, new_stubs, lost = {}, {}, {}, {}
 for i, id in ipairs(ids) do
   local stub = stubs[id]
@@ -62,7 +67,8 @@ for i, id in ipairs(ids) do
     end
     tally(stub, 1)
     push_pair(new_stubs, id, cjson.encode(stub))
-    taken[#taken + 1], started_keys[#started_keys + 1] = {id, bodies[i], parts[i] or ''}, keys[i]
+    local part = string.find(bodies[i], apart_mark, 1, true) and call('GET', BASE .. 'part:' .. id)
+    taken[#taken + 1], started_keys[#started_keys + 1] = {id, bodies[i], part or ''}, keys[i]
   else
     -- Evicted or deleted by hand. Left in its lane, it would hold up the runs behind it.
     lost[#lost + 1] = id
@@ -75,6 +81,6 @@ spread('HSET', STUBS, new_stubs)
 for _, queue in ipairs(queues) do
   if queue.taken > 0 then call('ZREMRANGEBYRANK', INDEX .. queue.lane, 0, queue.taken - 1) end
 end
-remove_runs(lost, stubs)
+if lost[1] then remove_runs(lost, stubs) end
 write_run_indexes()
 return taken
