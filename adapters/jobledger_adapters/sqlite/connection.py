@@ -19,7 +19,8 @@ T = TypeVar("T")
 # How long a call waits for another process to finish writing.
 LOCK_SECONDS = 5.0
 
-_READERS = 3
+# One of them watches for new runs while a worker is idle.
+_READERS = 4
 _OLDEST_SQLITE = (3, 35)
 _FORMS = "write sqlite:///relative/path.db or sqlite:////absolute/path.db"
 _SETTINGS = f"""

@@ -53,8 +53,8 @@ def sift(db: Queries, ids: Sequence[str], words: Sequence[str]) -> list[str]:
     ]
 
 
-def commit(db: Queries, changes: Sequence[Change], now: int) -> tuple[list[bool], bool]:
-    """Says which changes landed, and whether one put a run in a start lane.
+def commit(db: Queries, changes: Sequence[Change], now: int) -> tuple[list[bool], int]:
+    """Says which changes landed, and the new count of starts, or 0 if none made work.
 
     The write lock is held, so the changes are judged in memory and only the outcome is written.
     """
@@ -83,10 +83,7 @@ def commit(db: Queries, changes: Sequence[Change], now: int) -> tuple[list[bool]
     _put_parts(db, applied)
     _put_terms(db, applied)
     records.put(db, {key: new for key, new in held_records.items() if new is not stored[key]})
-    starts = any(map(awaits_start, written.values()))
-    if starts:
-        db.execute("count_start")
-    return landed, starts
+    return landed, db.number("count_start") if any(map(awaits_start, written.values())) else 0
 
 
 def claim(

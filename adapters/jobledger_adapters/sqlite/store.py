@@ -1,11 +1,8 @@
 """The `sqlite:` store."""
 
-import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 
 from jobledger.model.changes import Change, Record, RecordKey, RecordKind
-from jobledger.model.errors import StoreUnavailable
 from jobledger.model.indexes import Index, Span, Summary, Tally
 from jobledger.model.logs import LogAppend, LogPage
 from jobledger.model.reported.events import Event, EventIndex, Stream
@@ -17,9 +14,7 @@ from jobledger_adapters.slices import remove_in_slices
 from jobledger_adapters.sqlite import events as event_table
 from jobledger_adapters.sqlite import logs, records, runs, schema, upkeep
 from jobledger_adapters.sqlite.connection import Database, path_of
-
-# How often `wait` looks for other processes' commits.
-_WATCH_SECONDS = 0.025
+from jobledger_adapters.sqlite.starts import Starts
 
 
 async def open_store(url: str, prefix: str, prepare: Prepare) -> Store:
@@ -27,7 +22,8 @@ async def open_store(url: str, prefix: str, prepare: Prepare) -> Store:
     try:
         await database.open()
         await prepare(schema.SqliteSchema(database, prefix))
-        return SqliteStore(database, await _count_starts(database))
+        starts = await database.read(lambda db: db.number("get_starts"))
+        return SqliteStore(database, Starts(database, starts))
     except BaseException:
         await database.close()
         raise
@@ -38,18 +34,16 @@ class SqliteStore:
 
     idle_poll_seconds = 0.5
 
-    def __init__(self, database: Database, starts: int) -> None:
+    def __init__(self, database: Database, starts: Starts) -> None:
         self._db = database
-        self._starts_seen = starts
-        self._started_here = asyncio.Event()
+        self._starts = starts
 
     async def get_runs(self, ids: Sequence[str], now: int) -> list[Run | Unreadable | None]:
         return await self._db.read(lambda db: runs.get(db, ids, now))
 
     async def commit(self, changes: Sequence[Change], now: int) -> list[bool]:
         landed, starts = await self._db.write(lambda db: runs.commit(db, changes, now))
-        if starts:
-            self._started_here.set()
+        self._starts.notice(starts)
         return landed
 
     async def claim(self, lanes: Sequence[str], limit: int, claim: Claim) -> list[Run | Unreadable]:
@@ -103,23 +97,8 @@ class SqliteStore:
         await self._db.write(lambda db: schema.set_format(db, format))
 
     async def wait(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while not await self._has_news():
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(_WATCH_SECONDS):
-                            await self._started_here.wait()
+        await self._starts.wait(seconds)
 
     async def close(self) -> None:
+        await self._starts.close()
         await self._db.close()
-
-    async def _has_news(self) -> bool:
-        self._started_here.clear()
-        seen = self._starts_seen
-        with suppress(StoreUnavailable):
-            self._starts_seen = await _count_starts(self._db)
-        return self._starts_seen != seen
-
-
-async def _count_starts(database: Database) -> int:
-    return await database.read(lambda db: db.number("get_starts"))

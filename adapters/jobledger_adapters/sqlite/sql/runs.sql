@@ -57,7 +57,7 @@ SELECT $time AS at, id, job, queue, origin, state, expires_at, labels AS body
 FROM $tables WHERE $index AND $page;
 
 -- name: count_start
-UPDATE meta_$p SET starts = starts + 1;
+UPDATE meta_$p SET starts = starts + 1 RETURNING starts;
 
 -- name: get_starts
 SELECT starts FROM meta_$p;
