@@ -1,3 +1,8 @@
+import os
+import re
+import signal
+from pathlib import Path
+
 import pytest
 
 from tests.inprocess import JOBS, ROOT
@@ -75,6 +80,23 @@ def test_a_cancel_from_another_replica_signals_the_job_and_then_kills_it(launch,
         "Canceled: the attempt did not stop when it was told to, and was killed"
     ]
     eventually(lambda: not any(map(is_alive, gate.pids)))
+
+
+@on_sqlite
+def test_a_cancel_that_reaches_the_child_before_the_job_begins_is_not_missed(launch, gate):
+    service = launch.serve(cancel_grace_seconds=600)
+    child = service.run("pid")["result"]
+    os.kill(child, signal.SIGSTOP)
+    run = service.submit("hold", folder=gate.folder)
+    eventually(lambda: service.status(run)["state"] == "running")
+    service.http.post(f"/v1/runs/{run}/cancel")
+    status = Path(f"/proc/{child}/status")
+    eventually(lambda: re.search(r"ShdPnd:\s+0*[1-9]", status.read_text()), "the signal")
+
+    os.kill(child, signal.SIGCONT)
+
+    assert service.finished(run)["state"] == "canceled"
+    assert gate.pids == []
 
 
 @on_sqlite

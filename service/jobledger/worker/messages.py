@@ -46,6 +46,8 @@ class Start(Message, frozen=True):
     params: Raw
     secrets: list[str]
     checkpoint: Raw
+    # By `time.monotonic_ns`, which all processes of a host share.
+    sent_at: int = 0
     # Only for a child that observes.
     observed: Observed | None = None
 

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from time import monotonic_ns
 from typing import NamedTuple, Protocol
 
 from msgspec import DecodeError
@@ -102,7 +103,7 @@ class Child(asyncio.Protocol):
         ticket = self.attempts_started = self.attempts_started + 1
         outcome: asyncio.Future[Outcome] = self._loop.create_future()
         self._active[ticket] = _Active(listener, on_request, outcome, hidden)
-        told = run.id, run.attempt, run.job, run.params, hidden, run.checkpoint
+        told = run.id, run.attempt, run.job, run.params, hidden, run.checkpoint, monotonic_ns()
         self._send(messages.Start(ticket, *told, observed(run) if self._observes else None))
         return ticket, outcome
 

@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
+from types import CoroutineType
 from typing import Any
 
 from jobledger.jobs import middleware
@@ -43,11 +44,13 @@ class JobCall:
         self.sink = Sink(pipe, start.ticket, start.attempt, masker(start.secrets))
         self.stopping: Stopping | None = None
         self.observed = start.observed
+        self.sent_at = start.sent_at
         # Only for observers, since it keeps the job's variables alive.
         self.exception: BaseException | None = None
         self._catalog = catalog
         self._start = start
-        self._link = AttemptLink(exchange, self.sink, start.ticket)
+        self._exchange = exchange
+        self._link: AttemptLink | None = None
 
     def invoke(self, wait: Callable[[Any], Any] | None = None) -> Any:
         """Calls the function inside the middleware. What it returns may still need `resolve`.
@@ -82,14 +85,16 @@ class JobCall:
         context = Context(start.run_id, start.attempt)
         context.job = start.job
         context.log = logging.getLogger(f"job.{start.job}")
-        context._link = self._link
+        context._link = self._link = AttemptLink(self._exchange, self.sink, start.ticket)
         if start.checkpoint != text.NULL:
             context.checkpoint = text.parse_json(start.checkpoint)
         return context
 
     async def resolve(self, result: Any) -> Any:
         """Runs a coroutine or async generator to its end, however many decorators wrap it."""
-        while needs_loop(result):
+        if isinstance(result, CoroutineType):
+            result = await result
+        while result is not None and needs_loop(result):
             result = [it async for it in result] if inspect.isasyncgen(result) else await result
         return result
 
@@ -97,7 +102,7 @@ class JobCall:
         """Raises what a generator in the result raises, since reading it runs job code."""
         plain = None if result is None else jsonable(result)
         self.sink.flush()
-        if self._link.told_to_stop and self.stopping is None:
+        if self._link is not None and self._link.told_to_stop and self.stopping is None:
             # The stop was swallowed, or ended only a thread. Either way the work is unfinished.
             return _SUSPENDED
         if plain is None:

@@ -18,7 +18,8 @@ _format = logging.Formatter().format
 class _JobLogger(logging.Logger):
     """The class of `ctx.log`, which an application's `dictConfig` does not silence in passing."""
 
-    disabled = property(lambda self: False, lambda self, value: None)
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, False if name == "disabled" else value)
 
     def getEffectiveLevel(self) -> int:
         for logger in _lineage(self):
@@ -44,7 +45,8 @@ class Loggers:
     def adopt_configuration(self, jobs: Iterable[str]) -> None:
         """Takes what the imported modules have configured as the start of every run."""
         for job in jobs:
-            logging.getLogger(f"job.{job}").__class__ = _JobLogger
+            logger = logging.getLogger(f"job.{job}")
+            logger.__class__, logger.disabled = _JobLogger, False
         # Without a handler, `logging.info()` would add one in every run.
         logging.root.addHandler(logging.NullHandler())
         self._save(logging.root)

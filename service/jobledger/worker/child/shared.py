@@ -42,20 +42,22 @@ class Shared:
 
     async def _take_orders(self, channel: socket.socket, observing: Observing | None) -> None:
         execute = partial(observing.aexecute, self._execute) if observing else self._execute
-        orders, self._answers = await asyncio.open_connection(sock=channel, limit=limits.BODY_BYTES)
+        orders, self._answers = await asyncio.open_connection(sock=channel)
         self._leftovers = Leftovers(self._loggers, self._loop)
         self._answers.write(messages.encode(messages.Ready(observing is not None)))
-        async for line in orders:
-            order = messages.decode_order(line)
-            if isinstance(order, messages.Start):
-                call = self._new_call(order)
-                task = self._loop.create_task(execute(call))
-                task.add_done_callback(partial(self._answer, order.ticket))
-                self._active[order.ticket] = call, task
-            elif order.ticket in self._active:
-                call, task = self._active[order.ticket]
-                call.stopping = order.why
-                task.cancel()
+        rest = b""
+        while data := await orders.read(limits.BODY_BYTES):
+            *lines, rest = (rest + data).split(b"\n")
+            for order in map(messages.decode_order, lines):
+                if isinstance(order, messages.Start):
+                    call = self._new_call(order)
+                    task = self._loop.create_task(execute(call))
+                    task.add_done_callback(partial(self._answer, order.ticket))
+                    self._active[order.ticket] = call, task
+                elif order.ticket in self._active:
+                    call, task = self._active[order.ticket]
+                    call.stopping = order.why
+                    task.cancel()
 
     async def _execute(self, call: JobCall) -> Outcome:
         self._capture.current.set(call.sink)

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from io import BufferedReader
@@ -43,6 +44,8 @@ class Single:
         # Set only while job code runs, which is the only time that a signal may raise.
         self._call: JobCall | None = None
         self._task: asyncio.Task[Any] | None = None
+        # The latest signal that came while no job code ran, and when.
+        self._early: tuple[int, int] | None = None
         self._on_signal = self._stop
         self._catch_signals()
         self._leftovers = Leftovers(loggers, loop)
@@ -76,6 +79,8 @@ class Single:
         try:
             try:
                 self._call = call
+                if self._early is not None:
+                    self._heed_early_signal(call, *self._early)
                 result = call.invoke(self._wait)
                 if needs_loop(result):
                     result = self._wait(result)
@@ -103,8 +108,15 @@ class Single:
             # The public `signal.signal` is this call, and then a slow conversion of its result.
             _signal.signal(number, self._on_signal)
 
+    def _heed_early_signal(self, call: JobCall, number: int, came_at: int) -> None:
+        """Stops an attempt that was signalled after the worker sent it, and before it began."""
+        self._early = None
+        if came_at >= call.sent_at:
+            self._stop(number, None)
+
     def _stop(self, number: int, _: object) -> None:
         if self._call is None:
+            self._early = number, time.monotonic_ns()
             return
         soft = number == signal.SIGUSR1
         self._call.stopping = "soft_time_limit" if soft else "canceled"
