@@ -60,10 +60,10 @@ def encode_body(run: Run) -> bytes:
 def changed_part(write: RunWrite) -> bytes | None:
     """The part to store with this write. None leaves the stored one, and b"" removes it."""
     before, after = write.before, write.after
+    if before and before.format == after.format and _apart_values(before) == _apart_values(after):
+        return None
     if not part_size(after):
         return b"" if part_size(before) else None
-    if part_size(before) and _apart_values(before) == _apart_values(after):
-        return None
     return encode(dict(zip(APART_FIELDS, _apart_values(after), strict=True)))
 
 
@@ -98,7 +98,8 @@ def started(due: Iterable[Run | Unreadable], claim: Claim) -> list[Run | Unreada
     found = list(due)
     runs = [it for it in found if isinstance(it, Run)]
     runs.sort(key=lambda run: (PRIORITIES.index(run.priority), run.due_at, run.id))
-    return [*(start(run, claim) for run in runs), *(it for it in found if not isinstance(it, Run))]
+    answer: list[Run | Unreadable] = [start(run, claim) for run in runs]
+    return answer + [it for it in found if not isinstance(it, Run)]
 
 
 def read_entry(

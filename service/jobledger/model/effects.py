@@ -14,11 +14,13 @@ def change(before: Run | None, after: Run, released: Guard | None = None) -> Cha
     A new run may take over a `released` guard.
     """
     records = []
-    old_guard = released if before is None else guard_of(before)
-    if (new_guard := guard_of(after)) is not None and new_guard != old_guard:
-        old_record = guard_record(old_guard) if old_guard else None
-        records.append(RecordWrite(old_record, guard_record(new_guard)))
-    if (old_lock := _lock(before)) != (new_lock := _lock(after)):
+    if after.once is not None:
+        old_guard = released if before is None else guard_of(before)
+        if (new_guard := guard_of(after)) is not None and new_guard != old_guard:
+            old_record = guard_record(old_guard) if old_guard else None
+            records.append(RecordWrite(old_record, guard_record(new_guard)))
+    exclusive = after.policy.exclusive or (before is not None and before.policy.exclusive)
+    if exclusive and (old_lock := _lock(before)) != (new_lock := _lock(after)):
         records.append(RecordWrite(old_lock, new_lock))
     for wakeup in wakeups.caused_by(before, after):
         records.append(RecordWrite(None, wakeup))

@@ -45,6 +45,7 @@ def split_lane(lane: str) -> tuple[str, int]:
     return kind + colon + queue, PRIORITIES.index(priority or "normal")
 
 
+@lru_cache(maxsize=1024)
 def rank_of(lane: str) -> int:
     """The rank of a start lane's priority. Runs with a lower rank start first."""
     return split_lane(lane)[1]

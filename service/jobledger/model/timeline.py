@@ -26,10 +26,11 @@ def move(
             c if c.isprintable() else " " for c in detail[: limits.DETAIL_BYTES * 2]
         )
         detail = storable(printable, limits.DETAIL_BYTES)
-    entry = Transition(run.revision + 1, now, state, fields.get("attempt", run.attempt), by, detail)
+    revision = run.revision + 1
+    entry = Transition(revision, now, state, fields.get("attempt", run.attempt), by, detail)
     timeline = (*run.timeline, entry)
     # In format 1 the limit on retries bounds it.
     if (excess := len(timeline) - limits.TIMELINE_ENTRIES) > 0 and run.format > 1:
         timeline = timeline[:FIRST_KEPT] + timeline[FIRST_KEPT + excess :]
         fields["timeline_dropped"] = run.timeline_dropped + excess
-    return revise(run, state=state, timeline=timeline, **fields)
+    return replace(run, revision=revision, state=state, timeline=timeline, **fields)

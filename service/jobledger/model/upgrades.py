@@ -56,7 +56,9 @@ def format_2_feature(run: Run) -> str | None:
 
 def in_format_2(before: Run | None, after: Run) -> Run:
     """`after` as a store of format 2 holds it."""
-    return regrouped(before, after if after.format > 1 else replace(after, format=2))
+    if after.format == 1:
+        after = replace(after, format=2)
+    return regrouped(before, after) if after.error_group or after.state == "failed" else after
 
 
 def needs_rewriting(run: Run) -> bool:
