@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from jobledger.ledger.core.metrics import FOREIGN_NAMES, OTHER
 from jobledger.ledger.insight.counting import Counter
+from jobledger.ledger.reported.queue_survey import QueueSurvey
 from jobledger.model import lifecycle
 from tests.inprocess import ROOT, api_of, finish, start, submit
 from tests.processes import PATIENCE, eventually
@@ -115,6 +116,7 @@ async def test_an_outage_drops_the_queues_figures_and_keeps_the_rest(address, ne
 @on_sqlite
 def test_the_docs_list_every_metric_and_no_other(ledger):
     Counter(ledger)
+    QueueSurvey(ledger, ledger.celery)
     exported = {family.name for family in ledger.metrics.registry.collect()}
     table = re.findall(r"^\| `(\w+?)(?:_total)?`", (ROOT / "docs/monitoring.md").read_text(), re.M)
     assert {f"jobledger_{name}" for name in table} == {n for n in exported if "jobledger" in n}

@@ -82,6 +82,7 @@ class CeleryMonitor:
             raise self._broker.unavailable(error) from error
 
     def _release(self) -> None:
+        self.client.close()
         with contextlib.suppress(Exception):
             self._connection.release()
         self._drop()

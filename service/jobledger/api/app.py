@@ -25,6 +25,7 @@ from jobledger.api import (
     submitting,
     trends,
     upkeep,
+    workers,
 )
 from jobledger.api.access import SameOrigin, Tokens
 from jobledger.api.routing import Routes
@@ -44,6 +45,7 @@ GROUPS = (
     audit.group,
     trends.group,
     lookups.group,
+    workers.group,
     pauses.group,
     operations.group,
 )

@@ -20,6 +20,7 @@ from jobledger.cli import (
     trends,
     upgrade,
     upkeep,
+    workers,
 )
 from jobledger.cli.output import warn
 from jobledger.model.errors import JobledgerError
@@ -46,6 +47,8 @@ for panel, commands in {
         pausing.pause,
         pausing.resume,
         pausing.queues,
+        workers.workers,
+        workers.control,
         automations.automations,
         runs.release,
         runs.manifest,

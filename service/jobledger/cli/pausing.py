@@ -70,13 +70,16 @@ def queues(url: Url = DEFAULT_URL, token: Token = None, as_json: AsJson = False)
         return
     rows = (
         (
-            *(it.name, it.waiting, it.running, it.workers),
+            *(it.name, it.kind, it.waiting, it.running, it.workers),
             None if it.oldest_seconds is None else f"{it.oldest_seconds:,.0f} s",
             it.paused and since(it.paused),
         )
         for it in found
     )
-    output.print_table(("QUEUE", "WAITING", "RUNNING", "WORKERS", "LONGEST WAIT", "PAUSED"), rows)
+    headings = ("QUEUE", "KIND", "WAITING", "RUNNING", "WORKERS", "LONGEST WAIT", "PAUSED")
+    output.print_table(headings, rows)
+    for problem in {it.problem for it in found if it.problem}:
+        output.warn(f"the figures of Celery's queues are out of date: {problem}")
 
 
 def since(paused: "answers.Paused | pauses.Paused") -> str:

@@ -264,6 +264,48 @@ class Worker(Answer):
     problems: tuple[WorkerProblem, ...] = ()
 
 
+class RegisteredTask(Answer):
+    name: str
+    rate_limit: str | None
+    soft_time_limit: str | None
+    hard_time_limit: str | None
+
+
+class HeldTask(Answer):
+    run_id: str
+    name: str
+    queue: str | None
+    started_at: datetime | None
+    run_at: datetime | None
+
+
+class HeldTasks(Answer):
+    count: int
+    items: list[HeldTask]
+
+
+class Inspection(Answer):
+    pool: str | None
+    registered: list[RegisteredTask]
+    active: HeldTasks
+    reserved: HeldTasks
+    scheduled: HeldTasks
+    statistics: dict[str, Any]
+
+
+class WorkerDetail(Answer):
+    worker: Worker
+    commands: list[str]
+    inspection: Inspection | None
+    problem: WorkerProblem | None
+
+
+class Commanded(Answer):
+    worker: str
+    command: str
+    detail: str
+
+
 class MonitorTick(Answer):
     time: datetime
     status: str
@@ -343,6 +385,9 @@ class QueueStatus(Answer):
     oldest_seconds: float | None
     workers: int
     paused: Paused | None
+    kind: str = "jobledger"
+    measured_at: datetime | None = None
+    problem: str | None = None
 
 
 class Usage(Answer):

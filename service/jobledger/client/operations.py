@@ -338,6 +338,21 @@ class Operations:
     def workers(self) -> Items[answers.Worker]:
         return self._session.each(answers.Worker, "GET /v1/workers")
 
+    @call
+    def worker(self, name: str) -> Steps[answers.WorkerDetail]:
+        """One worker. Of a Celery worker, also its pool, tasks and statistics."""
+        return self._session.ask(answers.WorkerDetail, "GET /v1/workers/{name}", name)
+
+    @call
+    def control_worker(
+        self, /, name: str, command: str, **arguments: str | float | None
+    ) -> Steps[answers.Commanded]:
+        """Gives a worker a command, as in `control_worker(name, "grow", by=2, reason="a sale")`."""
+        body = {"command": command, **arguments}
+        return self._session.ask(
+            answers.Commanded, "POST /v1/workers/{name}/control", name, body=body
+        )
+
     @stream
     def monitors(self) -> Items[answers.Monitor]:
         return self._session.each(answers.Monitor, "GET /v1/monitors")

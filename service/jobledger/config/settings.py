@@ -104,6 +104,7 @@ class Settings(BaseSettings):
     broker_url: str | None = Field(None, repr=False)
     celery_events: str | None = Field(None, repr=False)
     celery_transport_options: dict[str, Any] = Field({}, repr=False)
+    celery_queues: Names = ()
     celery_event_exchange: str = Field("celeryev", min_length=1)
     celery_control_exchange: str = Field("celery", min_length=1)
 

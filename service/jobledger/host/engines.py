@@ -1,6 +1,7 @@
 """Connects the executor to the engine through which attempts reach it."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -13,6 +14,8 @@ from jobledger.worker.claiming import Claimer
 from jobledger.worker.executor import Executor
 from jobledger.worker.intake import intakes
 from jobledger.worker.picking import picking
+
+log = logging.getLogger("jobledger.worker")
 
 
 @asynccontextmanager
@@ -34,18 +37,40 @@ async def working(ledger: Ledger, executor: Executor | None) -> AsyncIterator[No
         if executor is not None:
             executor.open()
             stack.push_async_callback(executor.close)
+            feed = await stack.enter_async_context(AsyncExitStack())
             fed = intakes(ledger, executor)
             for intake in fed:
-                await stack.enter_async_context(picking(ledger, intake))
+                await feed.enter_async_context(picking(ledger, intake))
             if engine is None:
                 claimer = Claimer(ledger, executor)
                 claimer.open()
-                stack.push_async_callback(claimer.close)
+                feed.push_async_callback(claimer.close)
             else:
-                await stack.enter_async_context(engine.consuming(executor.name, fed))
+                await feed.enter_async_context(engine.consuming(executor.name, fed))
             for intake in fed:
-                stack.callback(intake.close)
+                feed.callback(intake.close)
+            await stack.enter_async_context(_draining_on_request(executor, feed))
         yield
+
+
+@asynccontextmanager
+async def _draining_on_request(executor: Executor, feed: AsyncExitStack) -> AsyncIterator[None]:
+    """Closes what feeds the executor, once someone asks. The process goes on."""
+
+    async def drain() -> None:
+        await executor.drain_asked.wait()
+        log.info("worker %s was asked to drain, and takes no more runs", executor.name)
+        await feed.aclose()
+        executor.drain()
+
+    draining = asyncio.create_task(drain())
+    try:
+        yield
+    finally:
+        # A drain under way is never cut short, since a claim may have landed.
+        if not executor.drain_asked.is_set():
+            draining.cancel()
+        await asyncio.wait([draining])
 
 
 def _dispatch(ledger: Ledger, engine: Engine, executor: Executor | None) -> Loop:

@@ -6,6 +6,7 @@ from jobledger.ledger.core.celery_broker import open_monitor
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.loops import Loop, repeat
 from jobledger.ledger.insight.monitor_status import measure_monitors
+from jobledger.ledger.reported import queue_survey, worker_survey
 from jobledger.ledger.reported.expected_runs import MonitorChecker
 from jobledger.ledger.reported.lost_tasks import CeleryWatch
 from jobledger.ledger.reported.monitor import Consumer
@@ -21,7 +22,11 @@ def loops(ledger: Ledger) -> Iterator[Loop]:
         yield repeat("checking monitors", checker.run_pass, checker.interval)
         yield repeat("measuring monitors", lambda: measure_monitors(ledger), 3 * checker.interval)
     if (monitor := open_monitor(ledger.settings)) is not None:
-        yield _consume(Consumer(ledger, monitor, watch.broker), monitor)
+        consumer = Consumer(ledger, monitor, watch.broker)
+        queues = queue_survey.QueueSurvey(ledger, monitor.client)
+        yield _consume(consumer, monitor)
+        yield repeat("asking Celery workers", consumer.survey.run_pass, worker_survey.PASS_SECONDS)
+        yield repeat("measuring Celery queues", queues.run_pass, queue_survey.PASS_SECONDS)
 
 
 async def _consume(consumer: Consumer, monitor: Monitor) -> None:

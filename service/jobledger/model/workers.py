@@ -66,11 +66,13 @@ class WorkerStatus(Stored, frozen=True):
     concurrency: int | None = None
     running: int | None = None
     process: Process | None = None
-    # It is shutting down: it finishes its attempts, and starts no more.
+    # It is shutting down or was drained: it finishes its attempts, and starts no more.
     draining: bool = False
     problems: tuple[Problem, ...] = ()
     # The newest storage format that it understands.
     format: int = 1
+    # Someone has asked it to drain, which it learns at its next heartbeat.
+    drain_asked: bool = False
 
     def is_live(self, now: int) -> bool:
         """Whether it is one of jobledger's own workers, and may still be writing."""

@@ -58,6 +58,8 @@ class Executor:
         self._started_at = ledger.clock()
         self._last_claim_at = 0
         self._draining = False
+        # Set once a heartbeat finds the request in the worker's record.
+        self.drain_asked = asyncio.Event()
         self._recorded: WorkerStatus | None = None
 
     @property
@@ -92,19 +94,23 @@ class Executor:
             )
         ]
 
+    def drain(self) -> None:
+        """Has each attempt stop at its next checkpoint, if any. Start no attempts afterwards."""
+        self._draining = True
+        for attempt in self._attempts.values():
+            attempt.suspend()
+
     async def close(self) -> None:
         """Stops the attempts: at a checkpoint, else by a signal, else by a kill.
 
         The signal comes after the grace period. Start no attempts meanwhile.
         """
-        self._draining = True
+        self.drain()
         settings = self._ledger.settings
         grace = settings.shutdown_grace_seconds
         try:
             if self._attempts:
                 log.info("waiting up to %g s for %d running jobs", grace, len(self._attempts))
-                for attempt in self._attempts.values():
-                    attempt.suspend()
                 await asyncio.wait(self._attempts, timeout=grace)
             if self._attempts:
                 cause = f"the worker shut down, and the job outlasted {grace:g} s"
@@ -172,8 +178,13 @@ class Executor:
             )
             if unchanged == last and status.last_heartbeat < due_at:
                 return
-        await update_worker(self._ledger, self.name, lambda _: self._status())
+        await update_worker(self._ledger, self.name, self._next_status)
         self._recorded = status
+
+    def _next_status(self, stored: WorkerStatus | None) -> WorkerStatus:
+        if stored is not None and stored.drain_asked:
+            self.drain_asked.set()
+        return self._status()
 
     def _status(self) -> WorkerStatus:
         settings, now = self._ledger.settings, self._ledger.clock()

@@ -12,6 +12,9 @@ from celery import Celery
 from tests.inprocess import ROOT
 from tests.processes import PATIENCE, eventually
 
+# The workers' Python, which may have another version of Celery than jobledger's.
+PYTHON = os.environ.get("JOBLEDGER_TEST_CELERY_PYTHON", sys.executable)
+
 
 class Shop:
     """Its own task queue keeps it apart from other users of the broker."""
@@ -27,7 +30,7 @@ class Shop:
 
     def worker(self, *arguments, **env):
         log = self._folder / f"celery-{len(self._workers)}.log"
-        command = [sys.executable, "-m", "celery", "-A", "examples.celery_app", "worker"]
+        command = [PYTHON, "-m", "celery", "-A", "examples.celery_app", "worker"]
         command += ["-Q", self.queue, "-n", self.hostname, "-c", "1", "-l", "INFO"]
         with log.open("wb") as output:
             process = subprocess.Popen(
@@ -40,7 +43,7 @@ class Shop:
             )
         process.log = log
         self._workers.append(process)
-        self.await_log(process, "enabled by remote")
+        self.await_log(process, " ready." if "-E" in arguments else "enabled by remote")
         return process
 
     def await_log(self, worker, text):

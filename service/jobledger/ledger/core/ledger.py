@@ -11,6 +11,7 @@ from jobledger.ledger.core.arrivals import await_arrival
 from jobledger.ledger.core.automations import Automations
 from jobledger.ledger.core.batching import Batcher
 from jobledger.ledger.core.celery_broker import open_monitor
+from jobledger.ledger.core.celery_state import CeleryState
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.formats import StoreFormat
 from jobledger.ledger.core.hints import WakeupHints
@@ -62,6 +63,7 @@ class Ledger:
         )
         self.store = self.set_aside.store
         self.watchers = Watchers(max(0.25, min(store.idle_poll_seconds, 1)))
+        self.celery_state = CeleryState()
         self.wakeups = WakeupHints(clock)
         self.pauses = Pauses(self.store, self.store_format, self.metrics)
         self._find: Batcher[str, Run | Unreadable | None] = Batcher(

@@ -56,6 +56,9 @@ class Metrics:
         self.suppressed = self._counter(
             "automation_suppressed", "Triggers during a cooldown or a pause.", "rule"
         )
+        self.worker_commands = self._counter(
+            "worker_commands", "Commands to workers.", "command", "outcome"
+        )
         self.events = self._counter("events", "Events received.", "outcome")
         self.dropped_lines = self._counter("log_lines_dropped", "Log lines past a run's cap.")
         self.pruned = self._counter("pruned", "Records removed by prune.", "kind")

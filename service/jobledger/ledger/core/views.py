@@ -290,7 +290,7 @@ class Worker(View):
     concurrency: int | None
     running: int | None
     draining: bool
-    """It is shutting down: it finishes its runs, and takes no more."""
+    """It is shutting down or was drained: it finishes its runs, and takes no more."""
     problems: list[WorkerProblem]
     """What keeps it from taking runs, although it is online."""
 

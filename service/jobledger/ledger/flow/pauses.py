@@ -14,7 +14,7 @@ from jobledger.ledger.core import audit, rights
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.pauses import Paused
-from jobledger.ledger.insight.queues import list_queues
+from jobledger.ledger.insight.queues import own_queues
 from jobledger.model import lifecycle, limits, text
 from jobledger.model.changes import Change, RecordWrite
 from jobledger.model.errors import NotFound, suggestion
@@ -81,7 +81,7 @@ async def list_pauses(ledger: Ledger, caller: Caller) -> list[Paused]:
     await ledger.pauses.refresh()
     if caller.may_all("read"):
         return ledger.pauses.all()
-    visible = {("queue", it.name) for it in await list_queues(ledger, caller)}
+    visible = {("queue", it.name) for it in await own_queues(ledger, caller)}
     for kind in get_args(Pausable):
         visible |= {
             (kind, it) for it, job in _jobs(ledger, kind).items() if caller.may("read", job)
@@ -115,7 +115,7 @@ def _audited(
 async def _require_known(ledger: Ledger, caller: Caller, kind: Pausable, name: str) -> None:
     known: Collection[str]
     if kind == "queue":
-        known = [queue.name for queue in await list_queues(ledger, caller)]
+        known = [queue.name for queue in await own_queues(ledger, caller)]
     else:
         known = [name for name, job in _jobs(ledger, kind).items() if caller.knows(job)]
     if name not in known:

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from datetime import datetime
 
 from jobledger.config.tokens import Caller
 from jobledger.ledger.core import rights
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.pauses import Paused
+from jobledger.ledger.core.views import moment
 from jobledger.ledger.core.workers import list_workers
 from jobledger.ledger.insight import stats
 from jobledger.model.worker_health import takes_runs
@@ -21,9 +23,21 @@ class QueueStatus(stats.Queue):
     workers: int
     """How many working workers take its runs."""
     paused: Paused | None
+    kind: str
+    """jobledger, or celery for a queue of the monitored app. Two kinds may share a name. For
+    Celery's, `waiting` counts the messages in the broker, and `workers` its consumers."""
+    measured_at: datetime | None = None
+    """When the broker gave the figures of a Celery queue."""
+    problem: str | None = None
+    """Why they could not be had since."""
 
 
 async def list_queues(ledger: Ledger, caller: Caller) -> list[QueueStatus]:
+    """Lists jobledger's queues, and then those of the monitored Celery app."""
+    return await own_queues(ledger, caller) + await _celery_queues(ledger, caller)
+
+
+async def own_queues(ledger: Ledger, caller: Caller) -> list[QueueStatus]:
     """Every queue that a job names, a run is in, a worker takes, or someone has paused.
 
     A caller that is limited to some jobs gets their queues, with counts of their runs alone.
@@ -45,6 +59,33 @@ async def list_queues(ledger: Ledger, caller: Caller) -> list[QueueStatus]:
             ledger.settings.engine,
             workers[name],
             ledger.pauses.of("queue", name),
+            "jobledger",
         )
         for name, it in sorted(queues.items())
+    ]
+
+
+async def _celery_queues(ledger: Ledger, caller: Caller) -> list[QueueStatus]:
+    state = ledger.celery_state
+    # A broker cannot count the messages of only some tasks.
+    if not state.queues or not caller.may_all("read"):
+        return []
+    running: Counter[str] = Counter()
+    for tally, count in (await ledger.store.tally()).items():
+        if tally.origin == "reported" and tally.state == "running":
+            running[tally.queue] += count
+    return [
+        QueueStatus(
+            name,
+            waiting=it.messages,
+            running=running[name],
+            oldest_seconds=None,
+            engine="celery",
+            workers=it.consumers,
+            paused=None,
+            kind="celery",
+            measured_at=moment(state.measured_at),
+            problem=state.failure,
+        )
+        for name, it in sorted(state.queues.items())
     ]

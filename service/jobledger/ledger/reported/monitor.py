@@ -5,6 +5,7 @@ import logging
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.reported.coverage import HeartbeatCoverage
 from jobledger.ledger.reported.ingest import ingest_celery
+from jobledger.ledger.reported.worker_survey import WorkerSurvey
 from jobledger.model.times import later
 from jobledger.ports.monitor import Monitor, ReceivedEvents
 
@@ -23,6 +24,7 @@ class Consumer:
         self._ledger = ledger
         self._monitor = monitor
         self._coverage = coverage
+        self.survey = WorkerSurvey(ledger, monitor.client)
         self._unstored: ReceivedEvents | None = None
         self._announced = False
         self._complain_at = 0
@@ -44,6 +46,7 @@ class Consumer:
             log.info("receiving Celery events")
 
     async def _store(self, events: list[object]) -> None:
+        await self.survey.add_queues(events)
         outcome = await ingest_celery(self._ledger, events, monitored=True)
         if outcome.rejected and (now := self._ledger.clock()) >= self._complain_at:
             self._complain_at = later(now, _COMPLAINT_SECONDS)

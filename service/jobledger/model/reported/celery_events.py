@@ -23,6 +23,8 @@ from jobledger.model.run import Error
 from jobledger.model.times import MAX_TIME, SECOND, from_datetime
 
 SOURCE: Final = "celery"
+# The queue of a task whose events name none.
+UNKNOWN_QUEUE: Final = "(unknown)"
 
 STEPS: Final[dict[str, Step]] = {
     "task-sent": "queued",
@@ -58,8 +60,12 @@ def is_own(sent: object) -> bool:
         return False
     task, worker = sent.get("uuid"), sent.get("hostname")
     return (isinstance(task, str) and task.startswith("jobledger-attempt-")) or (
-        isinstance(worker, str) and worker.startswith("jobledger@")
+        isinstance(worker, str) and is_own_worker(worker)
     )
+
+
+def is_own_worker(hostname: str) -> bool:
+    return hostname.startswith("jobledger@")
 
 
 def read(sent: object, received_at: int) -> ParsedEvent:
@@ -104,7 +110,10 @@ def read(sent: object, received_at: int) -> ParsedEvent:
 def fact_of(event: Event, data: dict[str, Any]) -> Fact | None:
     if (step := STEPS.get(event.type)) is None:
         return None
-    fact = Fact(step, {}, event.labels)
+    fact = Fact(step, {}, event.labels, implied_queue=(0, UNKNOWN_QUEUE))
+    # The monitor adds this where the worker has only one queue.
+    if (queue := data.get("worker_queue")) and isinstance(queue, str):
+        fact.implied_queue = (1, text.name(queue))
     # The host of `task-sent` is the client, and every worker that hears of a revoke may answer.
     if event.worker is not None and event.type not in ("task-sent", "task-revoked"):
         fact.fields["worker"] = event.worker
@@ -150,7 +159,7 @@ def _describe(fact: Fact, data: dict[str, Any]) -> None:
         fields["parent_id"] = foreign_id(parent)
     if (queue := data.get("queue")) and isinstance(queue, str):
         fields["queue"] = text.name(queue)
-    if (eta := data.get("eta")) and (run_at := _iso_time(eta)) is not None:
+    if (eta := data.get("eta")) and (run_at := iso_time(eta)) is not None:
         fields["run_at"] = run_at
     fact.retries = count(data.get("retries")) or 0
 
@@ -207,7 +216,7 @@ def _error(data: dict[str, Any]) -> Error:
     return error_of(kind, message, traceback if isinstance(traceback, str) else None)
 
 
-def _iso_time(value: Any) -> int | None:
+def iso_time(value: Any) -> int | None:
     try:
         return from_datetime(datetime.fromisoformat(value))
     except (TypeError, ValueError):

@@ -95,6 +95,9 @@ def _hear(
         # By our clock, so that neither a backlog nor the worker's own clock counts against it.
         clamp(event.received_at + patience),
         "stopped" if event.type == "worker-offline" else None,
+        # No event has these two. They come from asking the worker.
+        queues=worker.queues if worker else (),
+        concurrency=worker.concurrency if worker else None,
         running=count(data.get("active")),
         process=Process(sent_at, patience, pid, pid_since, processed or 0, restarted_at, monitored),
     )

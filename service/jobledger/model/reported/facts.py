@@ -45,6 +45,8 @@ class Fact(Struct, gc=False):
     # Of a Celery task: what goes with its `params`. Those of a higher rank replace any others.
     call: Call | None = None
     rank: int = 0
+    # The run's queue unless an event names one, after how sure that is: 0 or 1.
+    implied_queue: tuple[int, str] | None = None
 
 
 class ParsedEvent(Struct, gc=False):

@@ -146,6 +146,9 @@ def _absorb(report: Report, fields: dict[str, Any], event: Event, fact: Fact) ->
             fields[name] = value
             if name == "params":
                 report.call = fact.call
+    # As a stamp, it is earlier than that of any event.
+    if (implied := fact.implied_queue) and ("queue" not in sources or implied > sources["queue"]):
+        sources["queue"], fields["queue"] = implied, implied[1]
     if fact.labels:
         _label(report, stamp, fact.labels)
     if fact.retries > report.known_retries:
