@@ -39,6 +39,9 @@ async def test_a_pause_says_who_and_why_on_every_replica_and_after_a_restart(
     assert (paused["since"], paused["reason"]) == ("2030-01-01T00:00:00Z", "lag")
     assert again.json() == answer.json()
     assert (await other.get("/v1/queues")).json()["items"][0] == {
+        "kind": "jobledger",
+        "measured_at": None,
+        "problem": None,
         "name": "default",
         "engine": "local",
         "waiting": 1,
