@@ -3,9 +3,10 @@
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
 
 from jobledger.api import problems
-from jobledger.api.routing import SCOPE_KEY
+from jobledger.api.routing import SCOPE_KEY, Route
 
 DESCRIPTION = """\
 Times are RFC 3339 in UTC. Errors are RFC 9457 problem documents with a stable `code`. Where the \
@@ -43,13 +44,18 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
 
 
 def install(app: FastAPI) -> None:
-    derive = app.openapi
-
     def document() -> dict[str, Any]:
-        derived = derive()
-        if "securitySchemes" not in derived["components"]:
-            _finish(derived)
-        return derived
+        if app.openapi_schema is None:
+            app.openapi_schema = get_openapi(
+                title=app.title,
+                version=app.version,
+                summary=app.summary,
+                description=app.description,
+                servers=app.servers,
+                routes=[it.documented() if isinstance(it, Route) else it for it in app.routes],
+            )
+            _finish(app.openapi_schema)
+        return app.openapi_schema
 
     app.openapi = document  # type: ignore[method-assign]
 

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, Literal, get_origin, get_type_hints
 
 from fastapi import APIRouter, Path, Request, Response
@@ -109,6 +110,11 @@ class ApiRequest(Request):
 
 class Route(APIRoute):
     """Checks the token, reserves memory and reads the body, before FastAPI validates anything."""
+
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        # Only the OpenAPI document uses the types of answers, which are slow to compile.
+        super().__init__(path, endpoint, **options | {"response_model": None, "responses": None})
+        self.documented = partial(APIRoute, path, endpoint, **options)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()

@@ -7,10 +7,6 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _COLOURS = {
     "succeeded": "green",
@@ -41,6 +37,11 @@ def local_time(moment: datetime | None) -> str:
 
 
 def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
+    # Imported here, so that commands that print no table start sooner.
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=None, show_header=headings is not None, pad_edge=False)
     for position, heading in enumerate(headings or ("", "")):
         # The first column holds what is copied into the next command.

@@ -11,9 +11,6 @@ from typing import Any
 
 import uvloop
 
-from jobledger.api import operations
-from jobledger.api.app import GROUPS, build_app
-from jobledger.api.server import serving
 from jobledger.config import deployment as deployments
 from jobledger.config.deployment import Deployment
 from jobledger.config.settings import Settings, load_settings
@@ -23,8 +20,6 @@ from jobledger.integrations import observers
 from jobledger.model.errors import ConfigError
 
 log = logging.getLogger("jobledger")
-
-_YOUNG_OBJECTS = 50_000
 
 
 def run(role: Role, **flags: Any) -> None:
@@ -55,19 +50,20 @@ async def _live(deployment: Deployment, role: Role, listener: socket.socket | No
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
 
-    async with running(deployment, role) as service, contextlib.AsyncExitStack() as stack:
+    async def started() -> Service:
+        return service
 
-        async def started() -> Service:
-            return service
+    api: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
+    if listener is not None:
+        # Imported here, so that a worker without a port does not load the web framework.
+        from jobledger.api import app, operations, server
 
-        if listener is not None:
-            groups = GROUPS if role == "serve" else (operations.group,)
-            app = build_app(deployment.settings, started, groups)
-            await stack.enter_async_context(serving(app, listener))
+        groups = app.GROUPS if role == "serve" else (operations.group,)
+        api = server.serving(app.build_app(deployment.settings, started, groups), listener)
+
+    async with running(deployment, role) as service, api:
         # What start-up made lives for ever, and collections that skip it are much shorter.
         gc.freeze()
-        # A batch makes thousands of short-lived objects, which the default of 700 would promote.
-        gc.set_threshold(_YOUNG_OBJECTS)
         await stopping.wait()
         log.info("stopping; another signal stops at once")
         # The API answers meanwhile, so that callers see the last runs end.
