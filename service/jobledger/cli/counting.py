@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-
 from jobledger.cli.output import warn
 
 _TERMINAL_SECONDS = 0.1
@@ -16,6 +14,8 @@ _LOG_SECONDS = 5
 @contextmanager
 def counting(unit: str) -> Iterator[Callable[[str, int], None]]:
     """Gives a function that takes the name of a step and its count so far."""
+    from rich.console import Console
+
     terminal = sys.stderr.isatty()
     pause = _TERMINAL_SECONDS if terminal else _LOG_SECONDS
     shown_at = time.monotonic()
