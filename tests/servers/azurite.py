@@ -3,6 +3,7 @@
 import base64
 import secrets
 import signal
+from pathlib import Path
 
 from tests.servers.ports import is_listening
 from tests.servers.programs import program
@@ -38,6 +39,7 @@ class Azurite(Server):
     def command(self):
         return [
             program("node"),
+            *("--require", Path(__file__).with_name("azurite-index.cjs")),
             program("azurite-table"),
             *("--tableHost", self.host),
             *("--tablePort", self.port),
