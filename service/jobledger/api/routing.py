@@ -113,8 +113,9 @@ class Route(APIRoute):
 
     def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
         # Only the OpenAPI document uses the types of answers, which are slow to compile.
-        super().__init__(path, endpoint, **options | {"response_model": None, "responses": None})
         self.documented = partial(APIRoute, path, endpoint, **options)
+        options.update(response_model=None, responses=None)
+        super().__init__(path, endpoint, **options)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
