@@ -88,7 +88,7 @@ async def test_a_manifest_entry_cannot_run_again_after_its_history_has_expired(
 
     [entry] = (await api.get("/v1/manifest")).json()["items"]
 
-    assert fresh == entry | {"can_run": True, "guard": None}
+    assert fresh == entry | {"can_run": True, "guard": None, "changed": None, "can_release": False}
     assert (run["origin"], run["params"]) == ("manifest", {"a": 2**63 - 1})
     assert (entry["can_run"], entry["run"]) == (False, None)
     assert (entry["guard"]["key"], entry["guard"]["outcome"]) == ("manifest:fix/1 é", "succeeded")

@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from jobledger.ledger.core.ledger import system_clock
+from jobledger.ledger.upkeep.prune import prune
 from tests.ledger.upkeep import history
 from tests.ledger.upkeep.history import NOTHING, event, event_ages, executed, put, stored_runs
 from tests.ports import samples
@@ -26,10 +27,15 @@ def _history_ends_today(monkeypatch):
 async def test_prune_makes_one_pass_on_the_store(ledger, address):
     await put(ledger, executed("old", 9, ttl=90), executed("young", 4, ttl=90))
     await put(ledger, event("old", 4), event("young", 1))
-    done = cli("prune", "--days", 3, "--run-days", 7, "--json", env=address.env)
+    ledger.clock.now = history.NOW
+    cutoff = (await prune(ledger, dry_run=True, event_days=3, run_days=7)).cutoff
+    days = "--days", 3, "--run-days", 7
+    done = cli("prune", *days, "--cutoff", cutoff, "--json", env=address.env)
     assert (done.returncode, done.stderr) == (0, "")
     deleted = NOTHING | {"runs": 1, "events": 1}
-    assert json.loads(done.stdout) == {"dry_run": False, "complete": True, "deleted": deleted}
+    report = {"dry_run": False, "complete": True, "deleted": deleted}
+    assert json.loads(done.stdout)["cutoff"] == cutoff
+    assert json.loads(done.stdout).items() >= report.items()
     assert (await stored_runs(ledger), await event_ages(ledger)) == ({"young"}, [1])
 
 

@@ -41,6 +41,13 @@ class ReleaseRequest(Input):
     key: str
     reason: str = Field(pattern=r"\S", max_length=limits.KEY_BYTES)
     """Kept on the guard."""
+    run_id: str | None = None
+    """Refuse with 409 `guard_changed` unless the guard is this run's."""
+
+
+class GuardQuery(Paged):
+    key: str | None = None
+    """Only the guard of this key."""
 
 
 @dataclass(slots=True)
@@ -61,9 +68,9 @@ async def list_manifest(request: ApiRequest) -> Response:
 
 
 @group.add("GET", "/v1/guards", "read", GuardPage)
-async def list_guards(request: ApiRequest, query: Annotated[Paged, Query()]) -> Response:
+async def list_guards(request: ApiRequest, query: Annotated[GuardQuery, Query()]) -> Response:
     """The run-once keys that were used, newest first."""
-    page = await guards.list_guards(request.ledger, request.caller, query.page_request())
+    page = await guards.list_guards(request.ledger, request.caller, query.page_request(), query.key)
     return answer(GuardPage([views.Guard.of(guard) for guard in page.items], page.next_cursor))
 
 
@@ -84,5 +91,5 @@ async def take_key(request: ApiRequest, body: TakeRequest) -> Response:
 @group.add("POST", "/v1/guards/release", "admin", views.Guard, problems=(*WITH_BODY, 404, 409))
 async def release_guard(request: ApiRequest, body: ReleaseRequest) -> Response:
     """Allows one more run of a run-once key, and records who and why. Its run must have ended."""
-    guard = await guards.release(request.ledger, body.key, body.reason, request.caller)
+    guard = await guards.release(request.ledger, body.key, body.reason, request.caller, body.run_id)
     return answer(views.Guard.of(guard))

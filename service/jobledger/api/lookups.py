@@ -1,17 +1,19 @@
 """Routes that describe the deployment."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import Response
+from fastapi import Query, Response
+from pydantic import Field
 
-from jobledger.api.routing import ApiRequest, answer, routes
+from jobledger.api.routing import ApiRequest, Input, answer, routes
 from jobledger.config.deployment import Deployment
 from jobledger.config.tokens import Scope
 from jobledger.jobs import catalog
-from jobledger.ledger.core import rights, views, workers
+from jobledger.ledger.core import rights, views
 from jobledger.ledger.flow import schedule
-from jobledger.ledger.insight import monitor_status, rules, stats
+from jobledger.ledger.insight import monitor_status, rules, stats, worker_list
+from jobledger.model import limits
 
 group = routes("lookups")
 
@@ -57,6 +59,19 @@ class Workers(views.View):
     items: list[views.Worker]
     problems: list[views.WorkerProblem]
     """What keeps all workers from taking runs, as far as the answering process can tell."""
+    next_cursor: str | None
+    online: int
+    """How many workers are online in all, whatever the page and the filter."""
+    offline: int
+
+
+class WorkerQuery(Input):
+    limit: int | None = Field(None, ge=1, le=limits.BATCH_ITEMS)
+    """Without it, all workers come in one answer."""
+    cursor: str | None = None
+    """The `next_cursor` of the page before."""
+    q: str | None = None
+    """Text in a worker's name or in one of its queues."""
 
 
 @dataclass(slots=True)
@@ -102,12 +117,14 @@ async def list_jobs(request: ApiRequest) -> Response:
 
 
 @group.add("GET", "/v1/workers", "read", Workers)
-async def list_workers(request: ApiRequest) -> Response:
+async def list_workers(request: ApiRequest, query: Annotated[WorkerQuery, Query()]) -> Response:
     """jobledger's own workers and monitored Celery workers, those online first."""
     rights.require_all(request.caller, "read", "the list of workers")
     ledger, problem = request.ledger, (await request.app.state.service()).health.store_problem
-    items = [views.Worker.of(it, ledger.clock()) for it in await workers.list_workers(ledger)]
-    return answer(Workers(items, [views.WorkerProblem.of(problem)] if problem else []))
+    page = await worker_list.page_of_workers(ledger, query.limit, query.cursor, query.q)
+    items = [views.Worker.of(it, ledger.clock()) for it in page.items]
+    problems = [views.WorkerProblem.of(problem)] if problem else []
+    return answer(Workers(items, problems, page.next_cursor, page.online, page.offline))
 
 
 @group.add("GET", "/v1/schedules", "read", Schedules)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeGuard
 
-from fastapi import Response
+from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 from msgspec.structs import replace
 from pydantic import (
@@ -37,6 +37,9 @@ _FINISHED: dict[int | str, dict[str, Any]] = {
 }
 
 Moment = Annotated[AwareDatetime, AfterValidator(storable_time)]
+_Version = Annotated[
+    str | None, Query(description="Refuse with 409 `entry_changed` unless this is its `version`.")
+]
 _TraceHeaders = tuple[str | None, str | None]
 
 
@@ -213,11 +216,15 @@ async def rerun(
     also=_FINISHED,
 )
 async def run_manifest_entry(
-    request: ApiRequest, id: str, wait: Wait = 0, key: IdempotencyKey = None
+    request: ApiRequest,
+    id: str,
+    version: _Version = None,
+    wait: Wait = 0,
+    key: IdempotencyKey = None,
 ) -> Response:
     """Runs an entry of the manifest. One that has run gives 409 with its guard."""
     trace = traces.parse(*_trace(request))
-    run = await submit.run_manifest_entry(request.ledger, id, request.caller, key, trace)
+    run = await submit.run_manifest_entry(request.ledger, id, request.caller, key, trace, version)
     return answer(*await accepted(request, run, wait))
 
 

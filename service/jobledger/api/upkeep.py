@@ -25,6 +25,9 @@ class PruneRequest(Input):
     """Instead of `event_retention_days`, for this pass."""
     run_days: float | None = Field(None, gt=0)
     """Delete every executed run that finished this long ago, whatever its job's retention."""
+    cutoff: str | None = None
+    """The `cutoff` of a dry run, so as to leave what has grown old enough since. With other days
+    or settings than that one had, the answer is 409 `windows_changed`."""
 
 
 class BackfillRequest(Input):
@@ -38,7 +41,7 @@ class BackfillRequest(Input):
     """Examine only this run, even if it is `unavailable`."""
 
 
-@group.add("POST", "/v1/prune", "admin", prune.Pruned, problems=WITH_BODY)
+@group.add("POST", "/v1/prune", "admin", prune.Pruned, problems=(*WITH_BODY, 409))
 async def prune_store(request: ApiRequest, body: PruneRequest | None = None) -> Response:
     """Deletes what has expired or left its retention window, for about 15 seconds at most."""
     rights.require_all(request.caller, "admin", "a prune")

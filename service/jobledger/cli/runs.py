@@ -116,15 +116,21 @@ def cancel(
     show_run(connect(url, token).cancel(run_id, children=children), as_json)
 
 
+_GuardedRun = Annotated[
+    str | None, Option(metavar="ID", help="Release only if this is the key's latest run.")
+]
+
+
 def release(
     key: Annotated[str, Argument(help="The key that was given to --once.")],
     reason: Annotated[str, Option(help="Why it may run once more.")],
     url: Url = DEFAULT_URL,
     token: Token = None,
     as_json: AsJson = False,
+    run_id: _GuardedRun = None,
 ) -> None:
     """Release a run-once key, so that it allows one more run."""
-    guard = connect(url, token).release(key, reason)
+    guard = connect(url, token).release(key, reason, run_id=run_id)
     if as_json:
         return output.print_json(as_sent(guard))
     return print(f"{output.plain(key.removeprefix('manifest:'))} may run once more")
@@ -134,6 +140,10 @@ def manifest(
     words: Annotated[list[str] | None, Argument(metavar="[run ID | release ID]")] = None,
     follow: Follow = False,
     reason: Annotated[str | None, Option(help="Why the entry may run once more.")] = None,
+    run_id: _GuardedRun = None,
+    version: Annotated[
+        str | None, Option(help="Run only if the entry has this version, as --json lists it.")
+    ] = None,
     url: Url = DEFAULT_URL,
     token: Token = None,
     as_json: AsJson = False,
@@ -144,9 +154,9 @@ def manifest(
         case ["list"]:
             _show_manifest(list(client.manifest()), as_json)
         case ["run", entry]:
-            submitted(client, client.run_manifest_entry(entry), follow, as_json)
+            submitted(client, client.run_manifest_entry(entry, version=version), follow, as_json)
         case ["release", entry] if reason:
-            release(f"manifest:{entry}", reason, url, token, as_json)
+            release(f"manifest:{entry}", reason, url, token, as_json, run_id)
         case _:
             raise JobledgerError(
                 "write: manifest, manifest run ID, or manifest release ID --reason WHY"
@@ -299,6 +309,7 @@ def _show_manifest(entries: list["ManifestEntry"], as_json: bool) -> None:
     for entry in entries:
         guard = entry.guard
         state = entry.run.state if entry.run else (guard and guard.outcome) or "not run"
+        state += ", changed since" if entry.changed else ""
         used = (
             (output.local_time(guard.created_at), guard.created_by, guard.run_id) if guard else ()
         )

@@ -43,6 +43,9 @@ def prune(
             help="Delete every executed run that finished N days ago, whatever its retention.",
         ),
     ] = None,
+    cutoff: Annotated[
+        str | None, Option(help="From a dry run: leave what has grown old enough since that.")
+    ] = None,
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
@@ -57,7 +60,14 @@ def prune(
             given = {"event_retention_days": days, "run_retention_days": run_days}
             windows = replace(Windows.of(ledger.settings), **{k: v for k, v in given.items() if v})
             print(f"retention windows {windows}", flush=True)
-        sweep = partial(pruning.prune, ledger, event_days=days, run_days=run_days, by=local_user())
+        sweep = partial(
+            pruning.prune,
+            ledger,
+            event_days=days,
+            run_days=run_days,
+            cutoff=cutoff,
+            by=local_user(),
+        )
         with _progress_bar("counting" if dry_run else "pruning") as show:
             total = None
             if sys.stderr.isatty() and not dry_run:
@@ -70,6 +80,10 @@ def prune(
     else:
         heading = "would delete" if dry_run else "deleted"
         print_table(("kind", heading), asdict(report.deleted).items())
+        if report.unfinished_runs:
+            warn(f"reported runs among them that have not ended: {report.unfinished_runs:,}")
+        if dry_run and report.deleted.total:
+            warn(f"to delete this and nothing newer, replace --dry-run by --cutoff {report.cutoff}")
 
 
 def backfill(

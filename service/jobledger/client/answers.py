@@ -170,6 +170,9 @@ class ManifestEntry(Answer):
     can_run: bool
     guard: Guard | None
     run: Run | None
+    can_release: bool | None = None
+    version: str | None = None
+    changed: bool | None = None
 
 
 class FieldProblem(Answer):
@@ -324,10 +327,18 @@ class Monitor(Answer):
     grace_seconds: float
     max_seconds: float | None
     ticks: list[MonitorTick]
+    days_match: str | None = None
 
 
 class Lease(Answer):
     lease_seconds: float
+
+
+class SkippedTicks(Answer):
+    count: int
+    at_least: bool
+    last_tick: datetime
+    reason: str
 
 
 class Schedule(Answer):
@@ -341,6 +352,9 @@ class Schedule(Answer):
     last_tick: datetime | None
     last_run_id: str | None
     next_tick: datetime | None
+    days_match: str | None = None
+    pending_ticks: int = 0
+    skipped: SkippedTicks | None = None
 
 
 class Automation(Answer):
@@ -385,6 +399,7 @@ class QueueStatus(Answer):
     oldest_seconds: float | None
     workers: int
     paused: Paused | None
+    unserved: bool = False
     kind: str = "jobledger"
     measured_at: datetime | None = None
     problem: str | None = None
@@ -459,6 +474,8 @@ class Pruned(Answer):
     dry_run: bool
     complete: bool
     deleted: Deleted
+    unfinished_runs: int = 0
+    cutoff: str | None = None
 
 
 class Backfilled(Answer):

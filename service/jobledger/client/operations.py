@@ -274,13 +274,16 @@ class Operations:
         return self._session.each(answers.ManifestEntry, "GET /v1/manifest")
 
     @call
-    def run_manifest_entry(self, entry_id: str) -> Steps[Run]:
-        return self._session.submit(Run, "POST /v1/manifest/{id}/run", entry_id, key=self._key())
+    def run_manifest_entry(self, entry_id: str, *, version: str | None = None) -> Steps[Run]:
+        """Runs an entry. With the `version` that you read, an edited entry is refused."""
+        return self._session.submit(
+            Run, "POST /v1/manifest/{id}/run", entry_id, key=self._key(), query={"version": version}
+        )
 
     @stream
-    def guards(self) -> Items[answers.Guard]:
-        """The run-once keys that were used, newest first."""
-        return self._session.each(answers.Guard, "GET /v1/guards")
+    def guards(self, key: str | None = None) -> Items[answers.Guard]:
+        """The run-once keys that were used, newest first. With `key`, only that one."""
+        return self._session.each(answers.Guard, "GET /v1/guards", query={"key": key})
 
     @call
     def take_guard(self, key: str, job: str) -> Steps[answers.Guard]:
@@ -295,9 +298,9 @@ class Operations:
         return self._session.ask(answers.Lease, route, run_id, repeatable=True)
 
     @call
-    def release(self, key: str, reason: str) -> Steps[answers.Guard]:
-        """Allows one more run of a run-once key."""
-        body = {"key": key, "reason": reason}
+    def release(self, key: str, reason: str, *, run_id: str | None = None) -> Steps[answers.Guard]:
+        """Allows one more run of a run-once key. With `run_id`, only if that run is its latest."""
+        body = {"key": key, "reason": reason} | ({} if run_id is None else {"run_id": run_id})
         return self._session.ask(answers.Guard, "POST /v1/guards/release", body=body)
 
     @call
@@ -335,8 +338,9 @@ class Operations:
         return self._session.each(answers.Job, "GET /v1/jobs")
 
     @stream
-    def workers(self) -> Items[answers.Worker]:
-        return self._session.each(answers.Worker, "GET /v1/workers")
+    def workers(self, q: str | None = None) -> Items[answers.Worker]:
+        """The workers, those online first. `q` is text in a name or a queue."""
+        return self._session.each(answers.Worker, "GET /v1/workers", query={"q": q})
 
     @call
     def worker(self, name: str) -> Steps[answers.WorkerDetail]:
@@ -449,10 +453,15 @@ class Operations:
         dry_run: bool = False,
         event_days: float | None = None,
         run_days: float | None = None,
+        cutoff: str | None = None,
     ) -> Steps[answers.Pruned]:
-        """Deletes what has expired, for about 15 seconds. Call it again until it is `complete`."""
+        """Deletes what has expired, for about 15 seconds. Call it again until it is `complete`.
+
+        With the `cutoff` of a dry run, it leaves what has grown old enough since.
+        """
         body = {"dry_run": dry_run, "event_days": event_days, "run_days": run_days}
-        return self._session.ask(answers.Pruned, "POST /v1/prune", body=body)
+        given = {} if cutoff is None else {"cutoff": cutoff}
+        return self._session.ask(answers.Pruned, "POST /v1/prune", body=body | given)
 
     @call
     def backfill(

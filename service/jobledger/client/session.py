@@ -66,12 +66,20 @@ class Session:
             yield Pause(seconds)
             pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
 
-    def submit(self, kind: type[A], route: str, *ids: str, key: str, body: Any = None) -> Steps[A]:
+    def submit(
+        self,
+        kind: type[A],
+        route: str,
+        *ids: str,
+        key: str,
+        body: Any = None,
+        query: Mapping[str, Any] | None = None,
+    ) -> Steps[A]:
         """`ask` for a route that stores runs. They join the trace that the caller is in."""
         job, batch = (body or {}).get("job"), len((body or {}).get("runs", ()))
         with tracing.sending(job, batch) as send:
             answer = yield from self.ask(
-                kind, route, *ids, body=body, key=key, headers=send.headers
+                kind, route, *ids, query=query, body=body, key=key, headers=send.headers
             )
             if isinstance(answer, Run):
                 send.stored(answer.id)

@@ -12,7 +12,7 @@ from jobledger.jobs.catalog import Catalog, Job
 from jobledger.jobs.parameters import Params
 from jobledger.model import limits, text
 from jobledger.model.floats import read_float
-from jobledger.model.guards import MANIFEST_PREFIX
+from jobledger.model.guards import MANIFEST_PREFIX, entry_version
 
 # What other tools call an entry's `params`.
 _LIKE_PARAMS = ("params", "parameters", "args", "arguments", "kwargs")
@@ -42,6 +42,10 @@ class Entry(NamedTuple):
     @property
     def guard_key(self) -> str:
         return MANIFEST_PREFIX + self.id
+
+    @property
+    def version(self) -> str:
+        return entry_version(self.job.name, self.params.shown)
 
 
 def load(path: Path, catalog: Catalog) -> dict[str, Entry]:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from jobledger.model.changes import Record, RecordKey
 from jobledger.model.run import Release, Run, State, Stored
-from jobledger.model.text import digest
+from jobledger.model.text import digest, parse_json
 
 MANIFEST_PREFIX = "manifest:"
 KEPT_RELEASES = 20
@@ -24,6 +24,8 @@ class Guard(Stored, frozen=True):
     # Whether one more run is allowed, by the last of `releases`.
     released: bool = False
     releases: tuple[Release, ...] = ()
+    # What the manifest's entry was when it ran. Never set in a store of format 1.
+    entry_version: str | None = None
 
 
 class Lock(Stored, frozen=True):
@@ -39,6 +41,11 @@ def guard_key(key: str) -> RecordKey:
 
 def lock_key(job: str) -> RecordKey:
     return RecordKey("lock", digest(job))
+
+
+def entry_version(job: str, shown_params: Raw) -> str:
+    """A digest of a manifest entry's job and parameters. Secrets and key order play no part."""
+    return digest(job, json.encode(parse_json(shown_params), order="sorted").decode())
 
 
 def guard_of(run: Run) -> Guard | None:
@@ -58,6 +65,7 @@ def guard_of(run: Run) -> Guard | None:
         outcome,
         run.finished_at,
         releases=run.releases,
+        entry_version=run.entry_version,
     )
 
 

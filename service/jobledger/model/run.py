@@ -210,6 +210,8 @@ class Run(Stored, frozen=True):
     counted_apart: bool = False
     # The latest run that was submitted as this one's rerun.
     rerun_id: str | None = None
+    # Of a manifest entry's run: the digest of its job and parameters, for its guard to keep.
+    entry_version: str | None = None
 
     @property
     def finished(self) -> bool:

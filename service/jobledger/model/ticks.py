@@ -35,6 +35,14 @@ class Cron:
     def __str__(self) -> str:
         return f"cron {self.expression}"
 
+    @property
+    def days_match(self) -> str | None:
+        """Whether a day must match `both` day fields or `either`. None if one allows every day."""
+        _, _, day, _, weekday = plain_fields(self.expression)
+        if "*" in (day, weekday):
+            return None
+        return "both" if self.both_days or "*" in (day[0], weekday[0]) else "either"
+
     def after(self, time: int) -> Iterator[int]:
         minute, hour, day, month, weekday = plain_fields(self.expression)
         if self.both_days and "*" not in (day, weekday):
@@ -66,6 +74,7 @@ class Interval:
     """Ticks are whole multiples of its length since 1970."""
 
     length: int
+    days_match = None
 
     def __str__(self) -> str:
         return f"every {self.length / SECOND:.15g} s"

@@ -29,6 +29,7 @@ _FORMAT_2_FIELDS = {
     "after": "after",
     "start_by": "start_by",
     "rerun_id": "noting a rerun",
+    "entry_version": "noting what a manifest entry ran",
 }
 
 

@@ -42,6 +42,7 @@ async def test_a_pause_says_who_and_why_on_every_replica_and_after_a_restart(
         "kind": "jobledger",
         "measured_at": None,
         "problem": None,
+        "unserved": True,
         "name": "default",
         "engine": "local",
         "waiting": 1,

@@ -54,7 +54,9 @@ async def assert_empty(ledger, address):
 async def test_a_dry_run_deletes_nothing(api, ledger, address):
     before = sorted(await samples.raw(address).leftovers(address))
     answer = await api.post("/v1/prune", json={"dry_run": True})
-    assert answer.json() == {"dry_run": True, "complete": True, "deleted": EVERYTHING}
+    assert (
+        answer.json().items() >= {"dry_run": True, "complete": True, "deleted": EVERYTHING}.items()
+    )
     assert sorted(await samples.raw(address).leftovers(address)) == before
     assert len(await guard_keys(ledger)) == 7
     assert metric(ledger, "pruned_total", kind="runs") is None

@@ -72,7 +72,11 @@ def decode_cursor(order: str, cursor: str | None) -> Position | None:
             return position
     except ValueError:
         pass
-    raise Invalid(
+    raise invalid_cursor()
+
+
+def invalid_cursor() -> Invalid:
+    return Invalid(
         "invalid_cursor",
         "cursor: it is not the next_cursor of this list in this order: start again",
     )

@@ -18,7 +18,7 @@ from jobledger.model import lifecycle, roster, text
 from jobledger.model.changes import Change, Record, RecordKey, RecordWrite
 from jobledger.model.guards import lock_key
 from jobledger.model.ids import derived_id
-from jobledger.model.schedule_state import ScheduleState
+from jobledger.model.schedule_state import ScheduleState, Skipped
 from jobledger.model.ticks import newest_ticks
 from jobledger.model.times import MAX_TIME, SECOND
 from jobledger.model.unreadable import Unreadable
@@ -28,8 +28,21 @@ log = logging.getLogger("jobledger.schedules")
 # A tick that nobody fired within this time was missed, and `catch_up` decides.
 ON_TIME = 60 * SECOND
 MOST_CAUGHT_UP = 100
+_MOST_COUNTED = 1000
 _ROSTER_INTERVAL = 3600 * SECOND
 _REPAIR_INTERVAL = 60 * SECOND
+
+
+@dataclass(slots=True)
+class SkippedTicks(views.View):
+    """The ticks that got no run, since the schedule has had its present timing."""
+
+    count: int
+    at_least: bool
+    """Whether there were more: a gap's ticks are counted only up to about 1,000."""
+    last_tick: datetime
+    reason: str
+    """Why the last one got none: overlap, missed or paused. More may be added."""
 
 
 @dataclass(slots=True)
@@ -47,6 +60,12 @@ class Schedule(views.View):
     """The latest tick that got a run."""
     last_run_id: str | None
     next_tick: datetime | None
+    days_match: str | None
+    """If a cron restricts both day fields, whether a day must match `both` or `either`."""
+    pending_ticks: int
+    """How many missed ticks are still to get their run."""
+    skipped: SkippedTicks | None
+    """Null if none was, and in a store of format 1."""
 
 
 class Scheduler:
@@ -123,6 +142,8 @@ class Scheduler:
             return now + SECOND
         pending = (*old.pending_ticks, *_to_fire(schedule, ticks, now, busy))[-MOST_CAUGHT_UP:]
         new = replace(old, seen_until=max(now, old.seen_until), pending_ticks=pending)
+        if ticks and ledger.format > 1:
+            new = replace(new, skipped=_skipped(schedule, old, ticks, pending, now, paused))
         if busy or not pending:
             if await ledger.commit(_moved(schedule, before, new)) and pending == old.pending_ticks:
                 cause = "a run is still unfinished" if busy else "it was missed"
@@ -182,6 +203,11 @@ async def _view(ledger: Ledger, it: schedules.Schedule) -> Schedule:
         views.moment(state.last_tick),
         state.last_run_id,
         views.moment(next(it.timing.after(ledger.clock()), None)),
+        it.timing.days_match,
+        len(state.pending_ticks),
+        SkippedTicks(skip.count, skip.at_least, views.moment(skip.last_tick), skip.reason)
+        if (skip := state.skipped)
+        else None,
     )
 
 
@@ -198,6 +224,26 @@ def _to_fire(schedule: schedules.Schedule, ticks: list[int], now: int, busy: boo
     if busy:
         return missed if schedule.catch_up == "all" else []
     return ticks[len(missed) :] if schedule.catch_up == "skip" else ticks
+
+
+def _skipped(
+    schedule: schedules.Schedule,
+    old: ScheduleState,
+    ticks: list[int],
+    pending: tuple[int, ...],
+    now: int,
+    paused: bool,
+) -> Skipped | None:
+    """Adds to the schedule's count the ticks that have become due and are not `pending`."""
+    earlier = newest_ticks(schedule.timing, old.seen_until, ticks[0] - 1, _MOST_COUNTED)
+    if not (dropped := {*old.pending_ticks, *earlier, *ticks} - {*pending}):
+        return old.skipped
+    last, so_far = max(dropped), old.skipped or Skipped(0, 0, "")
+    # A tick that is on time, and has no later one to give way to, is dropped only for an overlap.
+    overlaps = last == ticks[-1] and now - last <= ON_TIME
+    reason = "paused" if paused else "overlap" if overlaps else "missed"
+    at_least = so_far.at_least or len(earlier) == _MOST_COUNTED
+    return Skipped(so_far.count + len(dropped), last, reason, at_least)
 
 
 def _key(schedule: schedules.Schedule) -> RecordKey:

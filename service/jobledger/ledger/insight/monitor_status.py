@@ -53,6 +53,8 @@ class Monitor(views.View):
     max_seconds: float | None
     ticks: list[MonitorTick]
     """The latest 12, oldest first."""
+    days_match: str | None
+    """As a schedule's."""
 
 
 async def measure_monitors(ledger: Ledger) -> None:
@@ -83,6 +85,7 @@ async def _view(ledger: Ledger, monitor: JobMonitor) -> Monitor:
         views.moment(monitor.expected.next_tick(state.checked_until)),
         *(str(table.timing), table.timezone, table.grace_seconds, table.max_seconds),
         ticks,
+        table.timing.days_match,
     )
 
 

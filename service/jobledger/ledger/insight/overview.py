@@ -97,7 +97,7 @@ async def overview(ledger: Ledger, caller: Caller) -> Overview:
     if ledger.format > 1:
         failing = await _failing(ledger, caller, since)
         slower = await _slower(ledger, caller)
-    unserved = [it for it in await list_queues(ledger, caller) if it.waiting and not it.workers]
+    unserved = [it for it in await list_queues(ledger, caller) if it.unserved]
     troubled = [
         TroubledWorker(it.name, list(map(WorkerProblem.of, problems)))
         for it in await list_workers(ledger)

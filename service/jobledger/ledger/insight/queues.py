@@ -26,6 +26,8 @@ class QueueStatus(stats.Queue):
     kind: str
     """jobledger, or celery for a queue of the monitored app. Two kinds may share a name. For
     Celery's, `waiting` counts the messages in the broker, and `workers` its consumers."""
+    unserved: bool
+    """Whether runs wait in it while no working worker takes it."""
     measured_at: datetime | None = None
     """When the broker gave the figures of a Celery queue."""
     problem: str | None = None
@@ -60,6 +62,7 @@ async def own_queues(ledger: Ledger, caller: Caller) -> list[QueueStatus]:
             workers[name],
             ledger.pauses.of("queue", name),
             "jobledger",
+            it.waiting > 0 and not workers[name],
         )
         for name, it in sorted(queues.items())
     ]
@@ -84,6 +87,7 @@ async def _celery_queues(ledger: Ledger, caller: Caller) -> list[QueueStatus]:
             workers=it.consumers,
             paused=None,
             kind="celery",
+            unserved=it.messages > 0 and not it.consumers,
             measured_at=moment(state.measured_at),
             problem=state.failure,
         )

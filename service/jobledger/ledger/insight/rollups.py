@@ -34,9 +34,9 @@ T = TypeVar("T", bound=Totals)
 _WRITES_AT_ONCE = 100
 
 
-def oldest_kept(ledger: Ledger) -> dict[Step, int]:
+def oldest_kept(ledger: Ledger, now: int | None = None) -> dict[Step, int]:
     """For each step, the start of the oldest period that is kept."""
-    it, now = ledger.settings, ledger.clock()
+    it, now = ledger.settings, now or ledger.clock()
     windows = it.trend_minute_days, it.trend_hour_days, it.trend_day_days
     return {
         step: floor(days_later(now, -days), step) if days else 0

@@ -17,6 +17,7 @@ from jobledger.model import guards, limits, text
 from jobledger.model.changes import Change, Record, RecordWrite
 from jobledger.model.errors import Conflict, NotFound
 from jobledger.model.guards import Guard
+from jobledger.model.run import Run
 from jobledger.model.unreadable import Unreadable
 
 
@@ -31,23 +32,36 @@ class ManifestEntry(views.View):
     guard: views.Guard | None
     """Who ran it and when. It stays after the run's history is gone."""
     run: views.Run | None
+    can_release: bool
+    """Whether its guard is in a state in which it can be released."""
+    version: str
+    """A digest of its job and parameters, apart from secrets."""
+    changed: bool | None
+    """Whether it was edited since it ran. Null if it has not run, or if nothing tells any more."""
 
 
-async def list_guards(ledger: Ledger, caller: Caller, asked: PageRequest) -> Page[Guard]:
+async def list_guards(
+    ledger: Ledger, caller: Caller, asked: PageRequest, key: str | None = None
+) -> Page[Guard]:
     """Lists one page of the guards of jobs that the caller may read, newest first."""
 
     def is_visible(record: Record) -> bool:
         return caller.may("read", guards.read_guard(record).job)
 
+    if key is not None:
+        record = await ledger.record(guards.guard_key(key))
+        return Page([guards.read_guard(record)] if record and is_visible(record) else [], None)
     scan = partial(ledger.store.scan_records, "guard")
     found = await paging.page("guards", asked, scan, attrgetter("position"), is_visible)
     return Page([guards.read_guard(record) for record in found.items], found.next_cursor)
 
 
-async def release(ledger: Ledger, key: str, reason: str, caller: Caller) -> Guard:
+async def release(
+    ledger: Ledger, key: str, reason: str, caller: Caller, run_id: str | None = None
+) -> Guard:
     """Releases a run-once key's guard, which allows one more run.
 
-    Releasing a released guard changes nothing.
+    Releasing a released guard changes nothing. With `run_id`, a guard of another run is refused.
     """
     conflicts, by = Conflicts(), caller.signature
     while record := await ledger.record(guards.guard_key(key)):
@@ -55,6 +69,14 @@ async def release(ledger: Ledger, key: str, reason: str, caller: Caller) -> Guar
         if not caller.knows(guard.job):
             break
         rights.require(caller, "admin", guard.job)
+        if run_id not in (None, guard.run_id):
+            raise Conflict(
+                "guard_changed",
+                f'"{key}" now guards run {guard.run_id}, which is not the run that you named: '
+                "look at that one before you release it",
+                guard=guard,
+                run_id=guard.run_id,
+            )
         if guard.released:
             return guard
         # An unfinished reported run is pruned with its events, and nothing could then cancel it.
@@ -88,7 +110,7 @@ async def list_manifest(ledger: Ledger, caller: Caller) -> list[ManifestEntry]:
 
 async def _entry(ledger: Ledger, caller: Caller, entry: Entry) -> ManifestEntry:
     guard = run = None
-    can_run = False
+    can_run = can_release = False
     with suppress(Unreadable):
         record = await ledger.record(guards.guard_key(entry.guard_key))
         guard = guards.read_guard(record) if record else None
@@ -97,6 +119,8 @@ async def _entry(ledger: Ledger, caller: Caller, entry: Entry) -> ManifestEntry:
         if guard is not None and not caller.may("read", guard.job):
             guard = None
         run = await ledger.find(guard.run_id) if guard else None
+        can_release = guard is not None and not can_run and (bool(guard.outcome) or run is None)
+    version, ran = entry.version, _version_that_ran(guard, run)
     return ManifestEntry(
         entry.id,
         entry.job.name,
@@ -104,4 +128,15 @@ async def _entry(ledger: Ledger, caller: Caller, entry: Entry) -> ManifestEntry:
         can_run,
         views.Guard.of(guard) if guard else None,
         await actions.show(ledger, caller, run) if run and rights.sees(caller, run) else None,
+        can_release,
+        version,
+        None if ran is None else ran != version,
     )
+
+
+def _version_that_ran(guard: Guard | None, run: Run | None) -> str | None:
+    """A guard from format 1 has no version, and then only its run tells."""
+    if run is None:
+        return guard.entry_version if guard else None
+    shown = run.params if run.masked_params == text.NULL else run.masked_params
+    return run.entry_version or guards.entry_version(run.job, shown)

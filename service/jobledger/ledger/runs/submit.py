@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from jobledger.config.tokens import Caller
 from jobledger.jobs.catalog import Job
 from jobledger.jobs.parameters import Params
@@ -14,7 +16,7 @@ from jobledger.ledger.runs import actions, after
 from jobledger.ledger.runs.accept import accept, with_key
 from jobledger.model import effects, lifecycle, limits, text, traces
 from jobledger.model.changes import Change
-from jobledger.model.errors import FieldError, Invalid, NotFound, TooLarge, suggestion
+from jobledger.model.errors import Conflict, FieldError, Invalid, NotFound, TooLarge, suggestion
 from jobledger.model.guards import MANIFEST_PREFIX
 from jobledger.model.run import Awaiting, Origin, Priority, Run, TraceContext
 
@@ -79,8 +81,9 @@ async def run_manifest_entry(
     caller: Caller,
     idempotency_key: str | None = None,
     trace: TraceContext | None = None,
+    version: str | None = None,
 ) -> Run:
-    """Submits the run of one entry of the manifest."""
+    """Submits the run of one entry of the manifest. With `version`, only if it is still that."""
     manifest = {
         id: it for id, it in ledger.deployment.manifest.items() if caller.knows(it.job.name)
     }
@@ -90,9 +93,16 @@ async def run_manifest_entry(
             f'the manifest has no entry "{text.name(entry_id)}"{suggestion(entry_id, manifest)}',
         )
     rights.require(caller, "run", entry.job.name)
+    if version not in (None, entry.version):
+        raise Conflict(
+            "entry_changed",
+            f'the entry "{entry.id}" has been edited since you read it: read it again',
+        )
     run = draft(
         ledger, entry.job, entry.params, "manifest", caller.name, once=entry.guard_key, trace=trace
     )
+    if ledger.format > 1:
+        run = replace(run, entry_version=entry.version)
     return await accept(ledger, with_key(run, caller, idempotency_key), caller=caller)
 
 
@@ -128,7 +138,7 @@ def draft_rerun(
     if old.after != text.NULL and old.attempt == 0:
         fields["awaiting"] = Awaiting(len(text.parse_json(old.after)))
     if from_checkpoint:
-        kept = ("checkpoint", "masked_checkpoint", "progress", "once")
+        kept = ("checkpoint", "masked_checkpoint", "progress", "once", "entry_version")
         fields |= {name: getattr(old, name) for name in kept}
     job = ledger.deployment.catalog.get(old.job)
     params = job.parameters.check(text.parse_json(old.params))

@@ -17,7 +17,7 @@ from jobledger.ledger.core.retention import Windows
 from jobledger.ledger.core.views import View
 from jobledger.ledger.insight.counting import count_runs
 from jobledger.ledger.insight.storage import forget_storage
-from jobledger.ledger.upkeep import unused_records
+from jobledger.ledger.upkeep import cutoffs, unused_records
 from jobledger.model import lifecycle, limits
 from jobledger.model.changes import Change, Record, RecordWrite
 from jobledger.model.guards import read_guard
@@ -81,6 +81,10 @@ class Pruned(View):
     """False if the time ran out while more was left: call again."""
     deleted: Deleted
     """In a dry run, what would be deleted."""
+    unfinished_runs: int
+    """How many of those runs are reported ones whose end was never reported."""
+    cutoff: str
+    """Give it to the next prune, and that leaves whatever has grown old enough since this one."""
 
 
 class _OutOfTime(Exception):
@@ -93,48 +97,60 @@ async def prune(
     dry_run: bool = False,
     event_days: float | None = None,
     run_days: float | None = None,
+    cutoff: str | None = None,
     seconds: float | None = None,
     progress: Callable[[int], None] = lambda _: None,
     by: str | None = None,
 ) -> Pruned:
     """Makes one pass. `run_days` applies to every finished executed run, whatever its TTL.
 
-    `by` is who asked for it, for the audit list. The service's own timer gives none.
+    `by` is who asked for it, for the audit list. The service's own timer gives none. With the
+    `cutoff` of an earlier pass, ages are measured from the time of that one.
     """
     windows = Windows.of(ledger.settings)
     if event_days is not None:
         windows = replace(windows, event_retention_days=event_days)
     deadline = MAX_TIME if seconds is None else later(ledger.clock(), seconds)
-    one = _Pass(ledger, dry_run, deadline, progress)
+    now = ledger.clock()
+    if cutoff is not None:
+        now = min(now, cutoffs.time_of(cutoff, windows, run_days))
+    cutoff = cutoffs.cutoff_of(now, windows, run_days)
+    one = _Pass(ledger, dry_run, now, deadline, progress)
     asked = _without_blanks({"event_days": event_days, "run_days": run_days})
     noted = audit.entry(ledger, by, "store.prune", detail=asked) if by and not dry_run else Change()
     async with audit.recording(ledger, noted) as outcome:
         try:
             await one.run(windows, run_days)
         except _OutOfTime:
-            return Pruned(dry_run, False, one.deleted)
+            return Pruned(dry_run, False, one.deleted, one.unfinished_runs, cutoff)
         finally:
             outcome["deleted"] = _without_blanks(asdict(one.deleted))
             if not dry_run:
                 forget_storage(ledger)
     if not dry_run:
         ledger.metrics.last_sweep.labels("prune").set(ledger.clock() / SECOND)
-    return Pruned(dry_run, True, one.deleted)
+    return Pruned(dry_run, True, one.deleted, one.unfinished_runs, cutoff)
 
 
 class _Pass:
     """One prune: it goes through the kinds of record, and removes each in batches."""
 
     def __init__(
-        self, ledger: Ledger, dry_run: bool, deadline: int, progress: Callable[[int], None]
+        self,
+        ledger: Ledger,
+        dry_run: bool,
+        now: int,
+        deadline: int,
+        progress: Callable[[int], None],
     ) -> None:
         self.deleted = Deleted()
+        self.unfinished_runs = 0
         self._ledger = ledger
         self._store = ledger.store
         self._dry_run = dry_run
         self._deadline = deadline
         self._progress = progress
-        self._now = ledger.clock()
+        self._now = now
         self._batch = ledger.settings.retention_batch_size
         if deadline < MAX_TIME:
             # The time is checked only between batches, and a large one can take Azure a minute.
@@ -164,9 +180,9 @@ class _Pass:
             await self._guards(cutoff)
         if (cutoff := self._cutoff(windows.audit_retention_days)) is not None:
             await self._unused("audit", sweep_records(self._ledger, "audit", _until(cutoff)))
-        await self._unused("schedules", unused_records.positions(self._ledger))
-        await self._unused("cooldowns", unused_records.cooldowns(self._ledger))
-        await self._unused("trends", unused_records.trends(self._ledger))
+        await self._unused("schedules", unused_records.positions(self._ledger, self._now))
+        await self._unused("cooldowns", unused_records.cooldowns(self._ledger, self._now))
+        await self._unused("trends", unused_records.trends(self._ledger, self._now))
 
     def _cutoff(self, days: float) -> int | None:
         """None for a window that is off, or so long that nothing can have left it."""
@@ -193,6 +209,7 @@ class _Pass:
                 runs = await self._store.get_runs(some, self._now)
                 doomed = [run for run in runs if run and self._window_left(run) == index]
                 await self._remove("runs", doomed, self._expire)
+                self.unfinished_runs += sum(not run.finished for run in doomed)
 
     def _window_left(self, run: Run) -> Index | None:
         """The first window that the run has left, so that a dry run counts it only once."""
@@ -214,7 +231,7 @@ class _Pass:
         return await self._purge([run.id for run in runs])
 
     async def _purge(self, ids: Sequence[str]) -> int:
-        return await self._store.purge(ids, self._now)
+        return await self._store.purge(ids, self._ledger.clock())
 
     async def _events(self, stream: Stream, cutoff: int) -> None:
         scan = partial(self._store.scan_events, EventIndex("stream", stream))

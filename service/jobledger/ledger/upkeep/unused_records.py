@@ -16,23 +16,23 @@ from jobledger.model.trends.progress import PROGRESS_KEY, read_progress
 _FAILING_FOR = 100 * DAY
 
 
-async def positions(ledger: Ledger) -> AsyncIterator[list[Record]]:
+async def positions(ledger: Ledger, now: int) -> AsyncIterator[list[Record]]:
     """Finds the positions of schedules that no replica has run for a long time.
 
     Age counts up to the roster's last write, so no outage makes a position look unused.
     """
     if (latest := await ledger.record(roster.KEY)) is not None:
         in_use = roster.listed(latest)
-        async for records in sweep_records(ledger, "schedule", _long_before(latest.time)):
+        async for records in sweep_records(ledger, "schedule", _long_before(min(latest.time, now))):
             yield [record for record in records if record.id not in in_use]
     # A monitor that is in use rewrites its position daily.
-    async for records in sweep_records(ledger, "monitor", _long_before(ledger.clock())):
+    async for records in sweep_records(ledger, "monitor", _long_before(now)):
         yield list(records)
 
 
-async def cooldowns(ledger: Ledger) -> AsyncIterator[list[Record]]:
+async def cooldowns(ledger: Ledger, now: int) -> AsyncIterator[list[Record]]:
     """Finds automations' old records. A configured rule keeps its cooldown, count and digests."""
-    now, rules = ledger.clock(), {rule.name for rule in ledger.settings.automations}
+    rules = {rule.name for rule in ledger.settings.automations}
     in_use = {key(rule) for rule in rules for key in (alerts.cooldown_key, alerts.tally_key)}
     async for records in sweep_records(ledger, "cooldown", _long_before(now)):
         yield [it for it in records if it.key not in in_use and alerts.read_cooldown(it).end <= now]
@@ -46,9 +46,11 @@ async def cooldowns(ledger: Ledger) -> AsyncIterator[list[Record]]:
         yield list(records)
 
 
-async def trends(ledger: Ledger) -> AsyncIterator[list[Record]]:
+async def trends(ledger: Ledger, now: int) -> AsyncIterator[list[Record]]:
     """Rollups that have left their window, and notes of deleted runs that were already counted."""
-    ends: dict[RecordKind, int] = {step: start - 1 for step, start in oldest_kept(ledger).items()}
+    ends: dict[RecordKind, int] = {
+        step: start - 1 for step, start in oldest_kept(ledger, now).items()
+    }
     ends["deletion"] = read_progress(await ledger.record(PROGRESS_KEY)).settled
     for kind, end in ends.items():
         if end >= 0:
