@@ -2,6 +2,7 @@
 
 import enum
 import time
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -34,6 +35,16 @@ def export(
 ):
     """Exports an account."""
     return {"account": account, "password_length": len(password or "")}
+
+
+class Login(BaseModel):
+    password: SecretStr
+
+
+@job
+def pay(amount: Decimal, keys: list[SecretStr] = ("hunter2",), login: Login | None = None):
+    secrets = [*keys, login.password] if login else keys
+    return {"amount": str(amount), "lengths": [len(it) for it in secrets]}
 
 
 @job(max_log_lines=5)

@@ -1,4 +1,6 @@
 import re
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 from playwright.sync_api import expect
@@ -59,6 +61,21 @@ def test_errors_stand_beside_their_fields_and_nothing_typed_is_lost(console):
         expect(console.field(name)).to_have_accessible_description(re.compile(error))
     expect(console.field("account")).to_be_focused()
     expect(console.field("title")).to_have_value("kept")
+
+    console.field("ratio").fill("1e999")
+    console.button("Run").click()
+    expect(console.field("ratio")).to_have_accessible_description(re.compile("must be finite"))
+    console.open("jobs/add")
+    console.field("a").fill("1")
+    console.page.get_by_text("Start time, labels").click()
+    for label, text, error in (
+        ("Run-once key", "manifest:a", "prefix"),
+        ("Wait for runs", "nothing", "nothing"),
+    ):
+        console.field(label).fill(text)
+        console.button("Run").click()
+        expect(console.field(label)).to_have_accessible_description(re.compile(error))
+        console.field(label).clear()
     assert console.runs() == []
 
 
@@ -91,14 +108,45 @@ def test_the_json_editor_starts_from_the_fields_and_says_what_they_cannot(consol
 
     console.field("Parameters").fill('{"acount": 1}')
     console.button("Run").click()
-    expect(console.page.get_by_role("alert")).to_contain_text('did you mean "account"')
+    whole = console.field("Parameters")
+    expect(whole).to_have_accessible_description(re.compile('did you mean "account"'))
+    whole.fill('{"account": 2, "speed": "fast", "ids": [3]}')
+    console.button("Back to the fields").click()
+    expect(console.field("account")).to_have_value("2")
+    console.button("Edit as JSON").click()
+    expect(whole).to_have_value(re.compile(r'"speed": "fast",\s+"ids": \[\s+3'))
     console.field("Parameters").fill('{"account": 1, "title": "", "ratio": 1.0, "note": null}')
+    console.button("Back to the fields").click()
+    expect(whole).to_have_accessible_description(re.compile("No field can hold what title, note"))
     console.button("Run").click()
 
-    console.await_run("succeeded")
+    run = console.service.status(console.await_run("succeeded"))
+    assert run["result"]["password_length"] == len("hunter2")
     expect(console.card("Parameters").locator("pre")).to_have_text(
-        '{ "account": 1, "title": "", "ratio": 1.0, "note": null }'
+        '{ "account": 1, "title": "", "ratio": 1.0, "note": null, "password": "**********" }'
     )
+
+
+def test_a_decimal_keeps_its_digits_and_secrets_in_lists_and_models_stay_hidden(console):
+    console.open("jobs/pay")
+    console.field("amount").fill("99999999999999.99")
+    console.field("keys").fill("hunter3, b")
+    console.field("login").fill('{"password": "hunter44"}')
+    console.button("Run").click()
+    example = re.compile(re.escape('Write it like ["text","text"]'))
+    expect(console.field("keys")).to_have_accessible_description(example)
+    console.button("Edit as JSON").click()
+
+    assert "hunter" not in console.main.inner_html() + console.field("Parameters").input_value()
+    for name in ("keys", "login"):
+        expect(console.field(name)).to_have_attribute("type", "password")
+    console.button("Show keys").click()
+    expect(console.field("keys")).to_have_attribute("type", "text")
+    console.field("keys").fill('["abc"]')
+    console.button("Run").click()
+
+    run = console.service.status(console.await_run("succeeded"))
+    assert run["result"] == {"amount": "99999999999999.99", "lengths": [3, 8]}
 
 
 def test_submitting_again_after_a_lost_answer_gives_one_run(console):
@@ -113,6 +161,49 @@ def test_submitting_again_after_a_lost_answer_gives_one_run(console):
 
     shown = console.await_run("succeeded")
     assert [run["id"] for run in console.runs()] == [shown]
+
+
+def test_the_same_values_after_a_lost_answer_and_another_page_give_a_new_run(console):
+    console.open("jobs/add")
+    console.field("a").fill("1")
+    console.proxy.loses_answers = True
+    console.button("Run").click()
+    expect(console.page.get_by_role("alert")).to_contain_text("status 502")
+    console.proxy.loses_answers = False
+    [lost] = console.runs()
+    console.link("Workers").click()
+    expect(console.card("Queues")).to_be_visible()
+    console.page.go_back()
+
+    console.button("Run").click()
+
+    assert console.await_run("succeeded") != lost["id"]
+
+
+def test_a_used_key_is_refused_in_local_time_and_a_stale_dialog_releases_nothing(console):
+    def use():
+        run_id = console.service.http.post("/v1/runs?wait=60", json=request).json()["id"]
+        return console.service.status(run_id)
+
+    request = {"job": "add", "params": {"a": 1}, "once": "by/hand"}
+    used = datetime.fromisoformat(use()["created_at"]).astimezone(ZoneInfo("Asia/Kolkata"))
+    console.open("jobs/add")
+    console.field("a").fill("1")
+    console.page.get_by_text("Start time, labels").click()
+    console.field("Run-once key").fill("by/hand")
+    console.button("Run").click()
+    expect(console.page.get_by_role("alert")).to_contain_text(f"on {used:%Y-%m-%d %H:%M:%S} (")
+    console.link("View its key").click()
+    console.button("Release by/hand").press("Enter")
+    console.service.http.post("/v1/guards/release", json={"key": "by/hand", "reason": "first"})
+    later = use()
+
+    console.field("Reason").fill("second")
+    console.confirm("Release")
+
+    expect(console.dialog.get_by_role("alert")).to_contain_text(later["id"])
+    expect(console.row("by/hand")).to_contain_text(re.compile(r"Released by \w+ on 2.*: first"))
+    assert not console.service.get("/v1/guards", key="by/hand")["items"][0]["released"]
 
 
 def test_a_refusal_links_to_the_run_that_is_in_the_way(console, gate):

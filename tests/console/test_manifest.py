@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -18,7 +19,7 @@ def console(new_console, tmp_path):
 
 
 def test_an_entry_offers_run_then_its_logs_then_only_who_ran_it(console):
-    entry = console.row("fix-1")
+    entry = console.card("Manifest").locator("tbody tr")
     console.sign_in("runner")
     console.button("Run").click()
     expect(console.dialog).to_contain_text('"lines": 2')
@@ -42,7 +43,7 @@ def test_an_entry_offers_run_then_its_logs_then_only_who_ran_it(console):
     expect(entry.locator(".actions")).to_be_empty()
 
 
-def test_the_loser_of_a_race_is_told_and_an_admin_can_release_the_entry(console):
+def test_the_loser_of_a_race_is_told_and_a_release_still_shows_after_the_next_run(console):
     console.sign_in("admin")
     console.button("Run").click()
     console.service.http.post("/v1/manifest/fix-1/run?wait=60").raise_for_status()
@@ -54,6 +55,11 @@ def test_the_loser_of_a_race_is_told_and_an_admin_can_release_the_entry(console)
     console.field("Reason").fill("it ran too early")
     console.confirm("Release")
 
-    expect(console.row("fix-1")).to_contain_text("Released by admin: it ran too early")
-    expect(console.button("Run")).to_be_visible()
-    assert len(console.runs()) == 1
+    console.button("Run").click()
+    console.confirm("Run once")
+    console.await_run("succeeded")
+    console.open("manifest")
+
+    released = re.compile(r"Released by admin on 2\d+-.*: it ran too early")
+    expect(console.card("Manifest")).to_contain_text(released)
+    assert len(console.runs()) == 2

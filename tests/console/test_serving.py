@@ -51,9 +51,13 @@ def test_the_console_and_the_reference_work_with_no_other_host(page, url):
     expect(page.get_by_role("log")).to_contain_text("line 1")
 
     page.get_by_role("link", name="API", exact=True).click()
+    page.goto(f"{url}docs/")
+    expect(page.get_by_text("Prune Store · scope: admin")).to_be_visible()
     page.get_by_text("/healthz").click()
     page.get_by_role("button", name="Try it out").click()
     with page.expect_response(f"{url}healthz") as answer:
         page.get_by_role("button", name="Execute").click()
 
     assert answer.value.json() == {"status": "ok"}
+    page.get_by_role("link", name="Back to the console").click()
+    expect(page.get_by_role("navigation", name="Sections")).to_be_visible()

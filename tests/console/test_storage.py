@@ -15,25 +15,29 @@ def test_prune_shows_what_would_go_before_it_deletes(console):
         event("started", "old", timestamp=old),
         event("succeeded", "old", timestamp=old),
         event("succeeded", "new"),
+        event("started", "silent", timestamp=old),
     )
     events = console.row(re.compile("^events")).get_by_role("cell").nth(1)
     console.open("storage")
-    expect(events).to_have_text("3")
+    expect(events).to_have_text("4")
     expect(console.row(re.compile("^logs"))).to_contain_text("90 days")
+    console.field("Executed runs older than").fill(".5")
     console.button("Preview").click()
-    expect(console.card("Prune")).to_contain_text("Nothing is old enough")
-    days = console.field("Events older than")
+    expect(console.card("Prune")).to_contain_text("Reported runs go only with their events.")
+    days = console.field("Events and reported runs older than")
     days.fill("0")
     console.button("Preview").click()
     expect(days).to_have_accessible_description(re.compile("greater than 0"))
 
     days.fill("30")
     console.button("Preview").click()
-    expect(console.dialog).to_contain_text("1 runs2 events")
-    assert len(console.runs()) == 2
-    console.confirm("Prune")
+    expect(console.dialog).to_contain_text("2 runs3 eventsThat includes 1 reported run with no")
+    assert len(console.runs()) == 3
+    with console.page.expect_request("**/v1/prune") as asked:
+        console.confirm("Prune")
 
-    expect(console.card("Prune")).to_contain_text("Deleted:1 runs2 events")
+    assert asked.value.post_data_json.keys() == {"run_days", "event_days", "cutoff"}
+    expect(console.card("Prune")).to_contain_text("Deleted:2 runs3 events")
     expect(events).to_have_text("1")
     assert [run["id"] for run in console.runs()] == ["new"]
 
@@ -51,6 +55,7 @@ def test_backfill_gives_a_run_its_container_bars(new_console, kube_api):
     expect(console.card("Containers")).to_contain_text("Waiting for a backfill")
 
     console.open("storage")
+    console.field("Only this run").fill(name)
     console.button("Backfill").click()
     expect(console.card("Backfill")).to_contain_text("Examined 1 run.1 filled")
     console.open(f"runs/{name}")

@@ -1,59 +1,34 @@
 // The form that submits a run.
 
 import { attempt } from "../parts/dialogs.js";
-import { h, show } from "../parts/dom.js";
+import { h } from "../parts/dom.js";
 import { field, input, place, readAll, select, textarea, Unreadable } from "../parts/fields.js";
-import { fieldsOf, readJson } from "../parts/schema.js";
-import { muted } from "../parts/widgets.js";
 import { go, href } from "../shell/address.js";
 import { start } from "../shell/api.js";
+import { paramsEditor } from "./job-params.js";
 
 const PRIORITIES = [["", "The job's own"], ...["high", "normal", "low"].map((it) => [it, it])];
+const AFTER_FAILURE = [
+  ["", "Cancel this run"],
+  ["run", "Run it anyway"],
+];
 
 export function jobForm(job) {
-  const params = fieldsOf(job.params_schema);
-  // For what fields cannot say: null, an empty string, line breaks, or a name of **kwargs.
-  const whole = field("params", textarea({ rows: 8 }), {
-    label: "Parameters",
-    kind: "JSON object",
-    read: readJson,
-  });
+  const params = paramsEditor(job.params_schema);
   const options = optionFields();
-  const editor = h("div", { class: "fields" });
   const outcome = h("div", {});
   const button = h("button", { class: "primary" }, "Run");
-  const toggle = h("button", { class: "quiet", type: "button" });
-  let asJson = false;
-
-  function draw() {
-    const fields = params.length
-      ? params.map(({ node }) => node)
-      : muted("It names no parameters.");
-    show(editor, asJson ? whole.node : fields);
-    show(toggle, asJson ? "Back to the fields" : "Edit as JSON");
-  }
-
-  toggle.onclick = () => {
-    if (!asJson) {
-      // A secret is not put on the screen.
-      const values = readAll(params.filter(({ control }) => control.type !== "password"));
-      if (!values) return;
-      whole.control.value = JSON.stringify(values, null, 2);
-    }
-    asJson = !asJson;
-    draw();
-  };
 
   async function submit() {
-    const requested = asJson ? [whole, ...options] : options;
-    const request = readAll(requested);
-    const values = asJson ? {} : readAll(params);
+    const [request, values] = [readAll(options), params.read()];
     if (!request || !values) return;
     try {
       go(href("runs", (await start("v1/runs", { job: job.name, params: values, ...request })).id));
     } catch (problem) {
-      const fields = problem.code === "invalid_params" ? (asJson ? [] : params) : requested;
-      if (!place(problem.errors ?? [], fields)) throw problem;
+      const errors = problem.errors ?? [];
+      const placed =
+        problem.code === "invalid_params" ? params.place(errors) : place(errors, options);
+      if (!placed) throw problem;
     }
   }
 
@@ -61,15 +36,14 @@ export function jobForm(job) {
     event.preventDefault();
     attempt(button, outcome, submit);
   };
-  draw();
   return h(
     "form",
     { class: "body", novalidate: true, onsubmit },
-    editor,
+    params.node,
     h(
       "details",
       {},
-      h("summary", {}, "Start time, labels, priority and run-once key"),
+      h("summary", {}, "Start time, labels, priority, run-once key and runs to wait for"),
       h(
         "div",
         { class: "fields" },
@@ -77,19 +51,24 @@ export function jobForm(job) {
       ),
     ),
     outcome,
-    h("div", { class: "actions" }, button, toggle),
+    h("div", { class: "actions" }, button, params.toggle),
   );
 }
 
-function optionFields() {
+function timeField(name, label, hint) {
   const time = input({ type: "datetime-local", max: "9999-12-31T23:59" });
-  const readTime = (text) => {
+  const read = (text) => {
     // A half-typed time reads as blank, which would start the run now.
     if (time.validity.badInput) throw new Unreadable("needs both a date and a time");
     return text ? new Date(text).toISOString() : undefined;
   };
+  return field(name, time, { label, hint, read });
+}
+
+function optionFields() {
   return [
-    field("run_at", time, { label: "Not before", hint: "In your time zone.", read: readTime }),
+    timeField("run_at", "Not before", "In your time zone."),
+    timeField("start_by", "Not after", "It is canceled if it has not started by then."),
     field("labels", textarea({ rows: 2, placeholder: "team=platform" }), {
       label: "Labels",
       hint: "One name=value a line.",
@@ -101,8 +80,17 @@ function optionFields() {
     }),
     field("once", input(), {
       label: "Run-once key",
-      hint: "No second run with this key is ever accepted.",
+      hint: "Such as fix-emails-2030. No second run with this key is accepted.",
       read: (text) => text.trim() || undefined,
+    }),
+    field("after", textarea(), {
+      label: "Wait for runs",
+      hint: "One run id a line.",
+      read: (text) => text.match(/[^\s,]+/g) ?? undefined,
+    }),
+    field("after_failure", select(AFTER_FAILURE, ""), {
+      label: "If one of those does not succeed",
+      read: (text) => text || undefined,
     }),
   ];
 }

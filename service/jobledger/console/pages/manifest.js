@@ -2,77 +2,90 @@
 
 import { confirm } from "../parts/dialogs.js";
 import { h, show } from "../parts/dom.js";
-import { field, input } from "../parts/fields.js";
+import { outcomeBadge, release, releasesOf, useOf } from "../parts/guards.js";
+import { pagedList, secondsFor } from "../parts/paging.js";
 import * as ui from "../parts/widgets.js";
 import { go, href } from "../shell/address.js";
-import { call, start } from "../shell/api.js";
+import { start } from "../shell/api.js";
 import { may } from "../shell/session.js";
+import { guardsCard } from "./manifest-guards.js";
 
-const SECONDS = 3;
+const advice = () => [
+  "List one-off runs in a JSON file, and name it with ",
+  ui.code("--manifest"),
+  ".",
+];
 
 export function manifestPage(visit) {
+  const list = pagedList(visit, "Filter entries");
+  const entries = h("section", { class: "card stacked", "aria-label": "Manifest" }, ui.loading());
   const columns = [
     ["Entry", about],
     ["Status", status],
-    ["", (entry) => h("div", { class: "actions" }, actions(visit, entry)), "right"],
+    ["Actions", (entry) => h("div", { class: "actions" }, actions(visit, entry)), "fit right"],
   ];
+  const keys = guardsCard(visit);
+  const toKeys = h("button", { onclick: () => keys.querySelector("input").focus() }, "Used keys");
+  const cards = [entries, keys];
+  visit.root.replaceChildren(
+    ui.heading("Manifest", "Reviewed one-off runs. Each can happen once.", list.filter, toKeys),
+    // A link to one key is followed for that key's sake.
+    ...(visit.query.has("key") ? cards.reverse() : cards),
+  );
   visit.repeat(async () => {
-    const { items } = await visit.get("v1/manifest");
-    const advice = [
-      "List one-off runs in a JSON file, and name it with ",
-      ui.code("--manifest"),
-      ".",
-    ];
+    const all = (await visit.get("v1/manifest")).items;
+    const { items, next_cursor } = list.pageOf(all, (it) => `${it.id} ${it.job}`);
+    const none = all.length ? ui.empty("No entry matches") : ui.empty("No entries", advice());
     show(
-      visit.root,
-      ui.heading("Manifest", "Reviewed one-off runs. Each can happen once."),
-      h(
-        "section",
-        { class: "card stacked", "aria-label": "Manifest" },
-        items.length ? ui.table(columns, items, (it) => it.id) : ui.empty("No entries", advice),
-      ),
+      entries,
+      items.length ? ui.table(columns, items, (it) => it.id) : none,
+      list.pager(next_cursor),
     );
-    return SECONDS;
+    return secondsFor(all.length);
   });
 }
 
-const about = ({ id, job, params }) => [
+const about = ({ id, job, params, changed }) => [
   h("div", { class: "name" }, id),
   ui.jobLink(job),
   " ",
   h("code", { class: "muted" }, ui.summary(params)),
+  changed && h("div", { class: "retrying cause" }, "Changed since it ran: these values have not run."),
 ];
 
-function status({ guard, run, can_run }) {
-  if (!guard) return ui.badge("unused", "not run");
+function status({ guard, run, can_run, changed }) {
+  if (!guard) return ui.badge("unused", can_run ? "not run" : "cannot run");
   const line = (...text) => h("div", { class: "muted" }, text);
-  const release = can_run && guard.releases.at(-1);
   return [
-    run
-      ? ui.runBadge(run)
-      : ui.badge(guard.outcome ?? "unused", guard.outcome ?? "outcome unknown"),
-    line(`Run by ${guard.created_by ?? "anonymous"} on `, ui.when(guard.created_at)),
+    h(
+      "div",
+      { class: "tags" },
+      run ? ui.runBadge(run) : outcomeBadge(guard),
+      can_run && ui.tag("may run once more"),
+    ),
+    useOf(guard),
+    changed && run && line("It ran as ", ui.code(`${run.job} ${ui.summary(run.params)}`)),
     !run && line("Its history is gone."),
-    release && line(`Released by ${release.by}: ${release.reason}`),
+    releasesOf(guard),
   ];
 }
 
 function actions(visit, entry) {
-  const { run, guard, can_run } = entry;
+  const { id, run, guard, can_run, can_release } = entry;
   const button = (text, kind, onclick) =>
-    h("button", { key: text, class: kind, "data-stop": can_run, onclick }, text);
+    h("button", { key: text, class: kind, "data-stop": can_run || !run, onclick }, text);
   return [
-    !can_run &&
-      guard.outcome &&
+    can_release &&
       may("admin") &&
-      button("Release", "quiet", () => release(visit, entry)),
+      button("Release", "quiet", () => release(visit, id, guard)),
     run &&
       h("a", { class: "button", href: href("runs", run.id), "data-stop": !can_run }, "View logs"),
     can_run && may("run") && button("Run", "primary", () => runOnce(entry)),
   ];
 }
 
-function runOnce({ id, job, params }) {
+/** The request names the version that the dialog showed, so a deploy cannot change what runs. */
+function runOnce({ id, job, params, version }) {
   confirm({
     title: `Run ${id}?`,
     content: [
@@ -81,24 +94,8 @@ function runOnce({ id, job, params }) {
     ],
     verb: "Run once",
     async act() {
-      go(href("runs", (await start(`v1/manifest/${encodeURIComponent(id)}/run`)).id));
-    },
-  });
-}
-
-function release(visit, { id, guard }) {
-  const reason = field("Reason", input({ required: true, pattern: ".*\\S.*" }), {
-    hint: "It stays on record, with your name.",
-  });
-  confirm({
-    title: `Allow ${id} to run once more?`,
-    content: reason.node,
-    verb: "Release",
-    danger: true,
-    async act() {
-      const body = { key: guard.key, reason: reason.control.value };
-      await call("POST", "v1/guards/release", { body });
-      visit.refresh();
+      const path = `v1/manifest/${encodeURIComponent(id)}/run?version=${version}`;
+      go(href("runs", (await start(path)).id));
     },
   });
 }

@@ -1,37 +1,55 @@
 // What starts runs by itself: schedules and automations. Beside them, the monitors that expect runs.
 
 import { h, show } from "../parts/dom.js";
-import { duration } from "../parts/format.js";
+import { count, duration, plural } from "../parts/format.js";
 import { monitorsCard } from "../parts/monitors.js";
+import { pagedList, secondsFor } from "../parts/paging.js";
 import { withPauses } from "../parts/pauses.js";
+import { timeAndDistance, timing } from "../parts/timing.js";
 import * as ui from "../parts/widgets.js";
 import { href } from "../shell/address.js";
 
-const SECONDS = 3;
-
 const below = (text) => text && h("div", {}, h("code", { class: "muted" }, text));
 
-const SCHEDULES = [
-  ["Schedule", (it) => ui.stop(href("runs", null, { job: it.job, origin: "schedule" }), it.name)],
-  ["Job", (it) => [ui.jobLink(it.job), below(ui.summary(it.params))], "wide"],
-  ["When", (it) => [ui.code(it.schedule), " ", ui.muted(it.timezone)]],
-  ["Catch-up", (it) => it.catch_up, "wide fit"],
-  ["Overlap", (it) => it.overlap, "wide fit"],
-  [
-    "Last",
-    (it) => (it.last_run_id ? ui.runLink(it.last_run_id, ui.ago(it.last_tick)) : ui.none()),
-    "roomy fit right",
-  ],
-  ["Next", (it) => ui.ago(it.next_tick), "fit right"],
-];
+const note = (...text) => h("div", { class: "muted" }, text);
 
-function lastFiring({ last_fired_at, last_run_id }) {
-  if (!last_fired_at) return ui.none();
-  return last_run_id ? ui.runLink(last_run_id, ui.ago(last_fired_at)) : ui.ago(last_fired_at);
+/** The runs of one schedule or rule carry its name as a label. */
+const ownRuns = (origin) => (it) =>
+  ui.stop(href("runs", null, { origin, label: `${origin}=${it.name}` }), it.name);
+
+const SKIPPED_BECAUSE = {
+  overlap: "a run was unfinished",
+  missed: "it was missed",
+  paused: "it was paused",
+};
+
+function lastTick({ last_tick, last_run_id, pending_ticks, skipped }) {
+  return [
+    firing(last_tick, last_run_id),
+    pending_ticks > 0 && note(`${plural(pending_ticks, "tick")} still to fire.`),
+    skipped &&
+      h(
+        "div",
+        { class: "retrying cause" },
+        `Skipped ${skipped.at_least ? "at least " : ""}${plural(skipped.count, "tick")}, the last on `,
+        ui.when(skipped.last_tick),
+        `: ${SKIPPED_BECAUSE[skipped.reason] ?? skipped.reason}.`,
+      ),
+  ];
 }
 
+const firing = (time, runId) => (time ? timeAndDistance(time, runId) : ui.muted("never"));
+
+const SCHEDULES = [
+  ["Schedule", ownRuns("schedule")],
+  ["Job", (it) => [ui.jobLink(it.job), below(ui.summary(it.params))]],
+  ["When", (it) => [timing(it), note(`Catch-up: ${it.catch_up}. Overlap: ${it.overlap}.`)]],
+  ["Last", lastTick],
+  ["Next", (it) => firing(it.next_tick), "fit"],
+];
+
 const AUTOMATIONS = [
-  ["Rule", (it) => ui.stop(href("runs", null, { job: it.job, origin: "automation" }), it.name)],
+  ["Rule", ownRuns("automation")],
   ["On", (it) => [ui.code(it.on), below(ui.summary(it.match))]],
   [
     "Runs",
@@ -39,7 +57,6 @@ const AUTOMATIONS = [
       it.job.startsWith("webhook:") ? "a webhook" : ui.jobLink(it.job),
       below(ui.summary(it.params)),
     ],
-    "roomy",
   ],
   [
     "Cooldown",
@@ -47,38 +64,38 @@ const AUTOMATIONS = [
       it.cooldown_seconds ? duration(it.cooldown_seconds) : ui.none(),
       it.group_by && below(it.group_by.length ? `by ${it.group_by.join(", ")}` : "with a digest"),
     ],
-    "wide fit right",
   ],
-  ["Last", lastFiring, "roomy fit right"],
-  ["Suppressed", (it) => it.suppressed?.toLocaleString() ?? ui.none(), "roomy fit right"],
+  ["Last", (it) => (it.last_fired_at ? firing(it.last_fired_at, it.last_run_id) : ui.none()), "fit"],
+  ["Suppressed", (it) => (it.suppressed === null ? ui.none() : count(it.suppressed)), "fit right"],
 ];
 
 export function schedulesPage(visit) {
+  const list = pagedList(visit, "Filter schedules");
+  const content = h("div", { class: "stack labelled" }, ui.loading());
+  visit.root.replaceChildren(ui.heading("Schedules", null, list.filter), content);
   visit.repeat(async () => {
-    const [{ items }, rules, { items: pauses }, monitors] = await Promise.all([
+    const [{ items: all }, { items: rules }, { items: pauses }, monitors] = await Promise.all([
       visit.get("v1/schedules"),
       visit.get("v1/automations"),
       visit.get("v1/pauses"),
       visit.get("v1/monitors"),
     ]);
+    const { items, next_cursor } = list.pageOf(all, (it) => `${it.name} ${it.job}`);
     const advice = ["Write them in a YAML file, and name it with ", ui.code("--schedules"), "."];
+    const none = all.length ? ui.empty("No schedule matches") : ui.empty("No schedules", advice);
+    const table = (kind, columns, rows) =>
+      ui.table(withPauses(visit, kind, pauses, columns), rows, (it) => it.name);
     show(
-      visit.root,
-      ui.heading("Schedules"),
+      content,
       h(
         "section",
-        { class: "card", "aria-label": "Schedules" },
-        items.length
-          ? ui.table(withPauses(visit, "schedule", pauses, SCHEDULES), items, (it) => it.name)
-          : ui.empty("No schedules", advice),
+        { class: "card", key: "schedules", "aria-label": "Schedules" },
+        items.length ? table("schedule", SCHEDULES, items) : none,
+        list.pager(next_cursor),
       ),
       monitors.items.length > 0 && monitorsCard(monitors.items),
-      rules.items.length > 0 &&
-        ui.card(
-          "Automations",
-          ui.table(withPauses(visit, "automation", pauses, AUTOMATIONS), rules.items, (it) => it.name),
-        ),
+      rules.length > 0 && ui.card("Automations", table("automation", AUTOMATIONS, rules)),
     );
-    return SECONDS;
+    return secondsFor(all.length);
   });
 }

@@ -26,7 +26,7 @@ export function storagePage(visit) {
       ["Kind", name],
       ["Rows", (it) => count(it.rows), "fit right"],
       ["Size", (it) => it.bytes !== null && bytes(it.bytes), "fit right"],
-      ["", (it) => it.bytes !== null && ui.meter(it.bytes, storage.bytes), "wide"],
+      ["Share", (it) => it.bytes !== null && ui.meter(it.bytes, storage.bytes), "wide"],
       ["Oldest", (it) => ui.ago(it.oldest), "roomy fit"],
       ["Kept", (it) => retention(it.retention_days), "fit"],
       ["Setting", (it) => ui.muted(ui.code(it.setting)), "wide fit"],

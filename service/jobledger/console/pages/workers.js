@@ -1,18 +1,23 @@
 // Workers, and the queues that they take runs from.
 
 import { h, show } from "../parts/dom.js";
-import { count, duration } from "../parts/format.js";
+import { count, duration, plural } from "../parts/format.js";
+import { PAGE_ROWS, pagedList, secondsFor } from "../parts/paging.js";
 import { pausesCard, withPauses } from "../parts/pauses.js";
 import * as ui from "../parts/widgets.js";
-
-const SECONDS = 3;
+import { href } from "../shell/address.js";
 
 const WORKERS = [
   ["Status", status, "fit"],
   [
     "Worker",
     (it) => [
-      h("div", { class: "tags name" }, it.name, it.kind !== "jobledger" && ui.tag(it.kind)),
+      h(
+        "div",
+        { class: "tags" },
+        ui.stop(href("runs", null, { worker: it.name }), it.name),
+        it.kind !== "jobledger" && ui.tag(it.kind),
+      ),
       it.problems.map(({ message }) => h("p", { class: "muted" }, ui.sentence(message))),
     ],
   ],
@@ -23,43 +28,63 @@ const WORKERS = [
 ];
 
 const QUEUES = [
-  ["Queue", (it) => h("span", { class: "name" }, it.name)],
+  ["Queue", (it) => ui.stop(href("runs", null, { queue: it.name }), it.name)],
   ["Waiting", (it) => count(it.waiting), "right"],
   ["Running", (it) => count(it.running), "right"],
-  ["Workers", (it) => count(it.workers), "wide right"],
-  ["Longest wait", (it) => (it.oldest_seconds ? duration(it.oldest_seconds) : ui.none()), "right"],
+  ["Workers", (it) => (it.unserved ? ui.badge("failed", "none") : count(it.workers)), "wide right"],
+  ["Longest wait", (it) => (it.oldest_seconds ? duration(it.oldest_seconds) : ui.none()), "roomy right"],
 ];
 
 export function workersPage(visit) {
+  const list = pagedList(visit, "Filter workers");
+  const totals = h("span", {});
+  const content = h("div", { class: "stack" }, ui.loading());
+  visit.root.replaceChildren(ui.heading("Workers", totals, list.filter), content);
   visit.repeat(async () => {
-    const [{ items, problems }, { items: queues }, { items: pauses }] = await Promise.all([
-      visit.get("v1/workers"),
+    const query = { q: list.sought(), cursor: list.cursor(), limit: PAGE_ROWS };
+    const [workers, { items: queues }, { items: pauses }] = await Promise.all([
+      visit.get("v1/workers", query),
       visit.get("v1/queues"),
       visit.get("v1/pauses"),
     ]);
-    const online = items.filter((it) => it.status === "online").length;
+    const { items, next_cursor, problems, online, offline } = workers;
+    const own = queues.filter((it) => it.kind === "jobledger");
     const advice = ["Runs wait until one starts: ", ui.code("jobledger worker --jobs MODULE")];
+    const none = online + offline ? ui.empty("No worker matches") : ui.empty("No workers", advice);
+    show(totals, `${count(online)} online, ${count(offline)} offline.`);
     show(
-      visit.root,
-      ui.heading("Workers", `${count(online)} online, ${count(items.length - online)} offline.`),
-      problems.map(({ message }) =>
-        h("p", { class: "notice", role: "alert" }, ui.sentence(message)),
-      ),
-      h(
-        "section",
-        { class: "card", "aria-label": "Workers" },
-        items.length ? ui.table(WORKERS, items, (it) => it.name) : ui.empty("No workers", advice),
-      ),
-      queues.length > 0 &&
+      content,
+      problems.map(({ message }) => warning(message, ui.sentence(message))),
+      queues.filter((it) => it.unserved).map(unserved),
+      own.length > 0 &&
         ui.card(
           "Queues",
-          ui.table(withPauses(visit, "queue", pauses, QUEUES), queues, (it) => it.name),
+          ui.table(withPauses(visit, "queue", pauses, QUEUES), own, (it) => it.name),
         ),
+      ui.card(
+        "Workers",
+        items.length ? ui.table(WORKERS, items, (it) => it.name) : none,
+        list.pager(next_cursor),
+      ),
       pausesCard(visit, pauses),
     );
-    return SECONDS;
+    return secondsFor(online + offline);
   });
 }
+
+const warning = (key, ...text) => h("p", { class: "standing", role: "status", key }, text);
+
+const unserved = ({ name, waiting, kind }) =>
+  warning(
+    `${kind} queue ${name}`,
+    h("strong", {}, `No worker takes the queue ${name}, which has ${plural(waiting, "waiting run")}.`),
+    " Start one: ",
+    ui.code(
+      kind === "celery"
+        ? `celery -A APP worker -Q ${name}`
+        : `jobledger worker --jobs MODULE --queue ${name}`,
+    ),
+  );
 
 function status({ status, reason, draining, problems }) {
   if (problems.some((it) => it.code !== "unknown_jobs")) return ui.badge("failed", "not working");

@@ -1,10 +1,11 @@
 // Confirmations, and short notes of what an action did.
 
+import { href } from "../shell/address.js";
 import { Problem } from "../shell/api.js";
 import { isLate, moveOn } from "../shell/late.js";
 import { h, show } from "./dom.js";
 import { toast } from "./toasts.js";
-import { runLink, sentence } from "./widgets.js";
+import { runLink, sentence, when } from "./widgets.js";
 
 export { toast };
 
@@ -67,12 +68,28 @@ export async function attempt(button, outcome, act) {
   }
 }
 
-const refusal = ({ message, runId, status }) =>
+/** In place of the service's own words, whose time is in UTC. */
+const alreadyRan = ({ key, created_by, created_at, outcome }) => [
+  `"${key}" may run only once, and was run by ${created_by ?? "anonymous"} on `,
+  when(created_at),
+  ` (${outcome ?? "unfinished"}). Release its key to allow one more run.`,
+];
+
+function wordsOf({ status, code, guard, message }) {
+  if (status === 401) return "Nothing was done, since you had to sign in. Try again.";
+  return code === "already_ran" && guard ? alreadyRan(guard) : sentence(message);
+}
+
+const refusal = (problem) =>
   h(
     "p",
     { class: "refusal", role: "alert" },
-    status === 401 ? "Nothing was done, since you had to sign in. Try again." : sentence(message),
-    runId && [" ", runLink(runId, "View that run")],
+    wordsOf(problem),
+    problem.runId && [" ", runLink(problem.runId, "View that run")],
+    problem.guard && [
+      " · ",
+      h("a", { href: href("manifest", null, { key: problem.guard.key }) }, "View its key"),
+    ],
   );
 
 function open(title, content, dismiss, button) {

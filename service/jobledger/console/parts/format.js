@@ -49,4 +49,7 @@ export function bytes(size) {
   return `${Number((size / 1024 ** power).toFixed(1))} ${units[power]}`;
 }
 
-export const retention = (days) => (days ? plural(days, "day") : "for ever");
+export const retention = (days) => {
+  if (!days) return "for ever";
+  return days < 1 ? duration(days * 86400) : plural(days, "day");
+};

@@ -3,6 +3,7 @@
 import { href } from "../shell/address.js";
 import { h } from "./dom.js";
 import { duration, moment } from "./format.js";
+import { timeAndDistance, timing } from "./timing.js";
 import * as ui from "./widgets.js";
 
 // The state of a run whose colour and shape a status takes.
@@ -35,17 +36,12 @@ const limits = (it) =>
 const COLUMNS = [
   ["Monitor", (it) => ui.stop(href("runs", null, { job: it.job }), it.name)],
   ["Status", status, "fit"],
-  [
-    "Expects",
-    (it) => [ui.code(it.schedule), " ", ui.muted(it.timezone), h("div", {}, ui.muted(limits(it)))],
-    "wide",
-  ],
+  ["Expects", (it) => [timing(it), h("div", {}, ui.muted(limits(it)))]],
   [
     "Recent ticks",
     (it) => (it.ticks.length ? h("span", { class: "ticks" }, it.ticks.map(tick)) : ui.none()),
-    "roomy",
   ],
-  ["Next", (it) => ui.ago(it.next_due), "fit right"],
+  ["Next", (it) => (it.next_due ? timeAndDistance(it.next_due) : ui.none()), "fit"],
 ];
 
 export const monitorsCard = (monitors) =>

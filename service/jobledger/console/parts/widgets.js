@@ -128,7 +128,7 @@ export function table(columns, items, key) {
     h(
       "tr",
       { key: key(item), onclick: followRow },
-      columns.map(([, cell, kind]) => h("td", { class: kind }, cell(item))),
+      columns.map(([title, cell, kind]) => h("td", { class: kind, "data-title": title }, cell(item))),
     );
   return h(
     "div",

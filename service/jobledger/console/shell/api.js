@@ -9,9 +9,9 @@ import { session } from "./session.js";
 const PATIENCE_MS = 60_000;
 
 export class Problem extends Error {
-  constructor({ status = 0, code = "", detail, errors = [], run_id = null }) {
+  constructor({ status = 0, code = "", detail, errors = [], run_id = null, guard = null }) {
     super(detail);
-    Object.assign(this, { status, code, errors, runId: run_id });
+    Object.assign(this, { status, code, errors, guard, runId: run_id });
   }
 
   /** Whether the same request may fare better later. */
