@@ -1,4 +1,4 @@
-"""Whether labels, error groups and trends answer as fast as a plain list, at any size."""
+"""Whether labels, error groups, trends and one team's list answer as fast as a plain list."""
 
 import contextlib
 import os
@@ -25,6 +25,12 @@ from jobledger.model.upgrades import in_format_2
 _STORES = {"postgres": "PostgreSQL", "redis": "Redis"}
 _CALLS = 100
 _JOBS = 20
+# The jobs that have one run in a hundred between them.
+_TEAM = {f"growth.{n}" for n in range(3)}
+_TOKENS = [
+    {"name": name, "secret": f"secret-of-the-{name}", "scopes": ["read"], "jobs": [jobs]}
+    for name, jobs in (("team", "growth.*"), ("operator", "*"))
+]
 _POLICY = Policy(retention_days=90)
 
 
@@ -38,7 +44,8 @@ def questions(lab, rounds):
     }
     for kind, store in _STORES.items():
         with contextlib.ExitStack() as stack:
-            large, small = (_serve(lab, stack, kind, size) for size in sizes)
+            launchers = [_filled(lab, stack, kind, size) for size in sizes]
+            large, small = (it.serve("--no-worker").url for it in launchers)
             for work, path in paths.items():
                 assert Http(large).get(path)["items"]
                 asked = (large, path), (large, "/v1/runs?limit=50"), (small, path)
@@ -46,6 +53,12 @@ def questions(lab, rounds):
                 work = f"{work} at {sizes[0]:,} runs, {store}"
                 yield Row(work, "ms", ours, "a plain list", plain, 3)
                 yield Row(work, "ms", ours, f"at {sizes[1]:,}", fewer, 1.5)
+            url = launchers[0].serve("--no-worker", tokens=_TOKENS).url
+            asked = [(url, "/v1/runs?limit=50", it["secret"]) for it in _TOKENS]
+            assert {it["job"] for it in Http(url, asked[0][2]).get(asked[0][1])["items"]} == _TEAM
+            ours, plain = interleaved(rounds, *(partial(_time, *it) for it in asked))
+            work = f"a list for a caller who may see 1% of {sizes[0]:,} runs, {store}"
+            yield Row(work, "ms", ours, "a plain list", plain, 3)
 
 
 def memory(lab, rounds):
@@ -63,13 +76,13 @@ def _used(lab):
     return info["used_memory"]
 
 
-def _time(url, path):
-    return 1000 * median(map(Http(url).seconds, [path] * _CALLS))
+def _time(url, path, token=None):
+    return 1000 * median(map(Http(url, token).seconds, [path] * _CALLS))
 
 
-def _serve(lab, stack, kind, size):
+def _filled(lab, stack, kind, size):
     uvloop.run(_fill(address := lab.address(kind), size, {}))
-    return stack.enter_context(lab.launcher(address)).serve("--no-worker").url
+    return stack.enter_context(lab.launcher(address))
 
 
 async def _fill(address, size, labels, counted=True):
@@ -92,7 +105,8 @@ def _run(end, number, chance, labels):
     """One in seven fails, in one of two ways for each job."""
     start = end - round(chance.lognormvariate(0, 1) * SECOND)
     created = start - round(chance.lognormvariate(-2, 1) * SECOND)
-    draft = Run(new_id(created), f"job_{number % _JOBS}", "api", created, policy=_POLICY)
+    job = f"job_{number % _JOBS}" if number % 100 else f"growth.{number % len(_TEAM)}"
+    draft = Run(new_id(created), job, "api", created, policy=_POLICY)
     draft = replace(draft, labels=labels if number else {"ticket": "rare"})
     run = lifecycle.start(lifecycle.enqueue(draft), Claim("worker-1", start, end))
     outcome = lifecycle.Outcome("succeeded")

@@ -112,7 +112,10 @@ def wait_for(condition, seconds=900, pause=0.05):
 class Http:
     """One kept connection. It costs the measuring process far less than httpx does."""
 
-    def __init__(self, url):
+    def __init__(self, url, token=None):
+        self._headers = {"Content-Type": "application/json"}
+        if token is not None:
+            self._headers["Authorization"] = f"Bearer {token}"
         self._connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=900)
 
     def get(self, path):
@@ -129,7 +132,7 @@ class Http:
         return time.perf_counter() - start
 
     def _call(self, method, path, body):
-        self._connection.request(method, path, body, {"Content-Type": "application/json"})
+        self._connection.request(method, path, body, self._headers)
         answer = self._connection.getresponse()
         data = answer.read()
         if answer.status >= 300:

@@ -20,6 +20,7 @@ NEEDS = {
     "run": {"submit_run", "submit_runs", "rerun", "run_manifest_entry", "cancel_run"}
     | {"pause_run", "resume_run", "start_bulk_action", "take_key"},
     "admin": {"delete_run", "release_guard", "prune_store", "backfill_runtimes"}
+    | {"control_worker"}
     | {
         f"{action}_{kind}"
         for action in ("pause", "resume")
@@ -49,7 +50,7 @@ async def test_every_route_but_the_public_ones_needs_its_scope(guarded, ledger):
         assert (await guarded.request(method, path)).status_code == 401, route.path
         for scope in SCOPES:
             answer = await guarded.request(method, path, headers=bearer(scope))
-            allowed = scope in (needed, "admin") or path == "/v1/me"
+            allowed = scope in (needed, "admin") or path in ("/v1/me", "/mcp")
             assert (answer.status_code not in (401, 403)) == allowed, (route.name, scope)
         walked.add(route.name)
 

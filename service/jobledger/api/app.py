@@ -28,6 +28,7 @@ from jobledger.api import (
     workers,
 )
 from jobledger.api.access import SameOrigin, Tokens
+from jobledger.api.mcp import route as mcp
 from jobledger.api.routing import Routes
 from jobledger.config import deployment as deployments
 from jobledger.config.deployment import Deployment
@@ -47,6 +48,7 @@ GROUPS = (
     lookups.group,
     workers.group,
     pauses.group,
+    mcp.group,
     operations.group,
 )
 
@@ -98,6 +100,9 @@ def build_app(
                 "Authorization",
                 "Idempotency-Key",
                 "Last-Event-ID",
+                "MCP-Method",
+                "MCP-Name",
+                "MCP-Protocol-Version",
                 "traceparent",
                 "tracestate",
             ],

@@ -1,0 +1,1 @@
+"""Serves the API as tools of the Model Context Protocol. Only `server` imports the SDK."""
