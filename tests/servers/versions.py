@@ -1,11 +1,14 @@
 """Runs the store suite on the oldest and newest servers that the docs claim, from conda-forge.
 
+`celery=5.3` runs the tests of monitoring beside workers of the oldest Celery.
+
 python -m tests.servers.versions [PACKAGE...] [PYTEST OPTION...]
 """
 
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 from tests.servers.install import install_from_conda
 from tests.servers.programs import conda_prefix
@@ -18,9 +21,25 @@ SERVERS = {
     "redis-server=8.8": ("redis", "redis-server"),
     "valkey-server=9.1": ("redis", "redis-server"),
 }
+OLD_CELERY = "celery=5.3"
+# What an app of that time has, while jobledger keeps its own versions.
+OLD_CELERY_PACKAGES = ["celery==5.3.0", "kombu==5.3.0", "redis==4.6.0", "setuptools"]
+
+
+def passes_beside_old_celery(options):
+    uv, venv = Path(sys.executable).with_name("uv"), Path(sys.prefix, "celery-5.3")
+    subprocess.run([uv, "venv", "-q", "--clear", "--python", sys.executable, venv], check=True)
+    subprocess.run([uv, "pip", "install", "-q", "--python", venv, *OLD_CELERY_PACKAGES], check=True)
+    env = os.environ | {"JOBLEDGER_TEST_CELERY_PYTHON": str(venv / "bin" / "python")}
+    suite = ["tests/ledger/reported/test_operating.py"]
+    return not subprocess.run(
+        [sys.executable, "-m", "pytest", *suite, *options], env=env
+    ).returncode
 
 
 def passes(package, options):
+    if package == OLD_CELERY:
+        return passes_beside_old_celery(options)
     store, name = SERVERS[package]
     server = conda_prefix(package) / "bin" / name
     if not server.exists():
@@ -38,10 +57,11 @@ def passes(package, options):
 
 
 def main(arguments):
-    packages = [it for it in arguments if it in SERVERS] or SERVERS
-    options = [it for it in arguments if it not in SERVERS]
+    known = [*SERVERS, OLD_CELERY]
+    packages = [it for it in arguments if it in known] or known
+    options = [it for it in arguments if it not in known]
     if failed := [package for package in packages if not passes(package, options)]:
-        sys.exit(f"the store suite failed on {', '.join(failed)}")
+        sys.exit(f"the tests failed on {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
+import msgspec
 import redis
 from celery import Celery
 from kombu import Connection, Exchange, Queue
@@ -18,6 +19,8 @@ TASK = "jobledger.attempt"
 TASK_ID_PREFIX = "jobledger-attempt-"
 HOSTNAME_PREFIX = "jobledger@"
 TIMEOUT_SECONDS = 5
+# Each new connection waits this long for a sentinel that has gone silent, before it asks the next.
+_SENTINEL_SECONDS = 0.5
 
 # Each scheme that Celery takes for these two brokers, with its usual spelling.
 _SCHEMES = {
@@ -32,17 +35,17 @@ _SCHEMES = {
 # What kombu takes in a URL's query, besides the `ssl_*` options of redis-py.
 _OPTIONS = ("heartbeat", "login_method", "ssl", "virtual_host")
 # The transport options that say where a Redis broker and its messages are.
-_TRANSPORT_OPTIONS = (
-    "fanout_patterns",
-    "fanout_prefix",
-    "global_keyprefix",
-    "master_name",
-    "min_other_sentinels",
-    "priority_steps",
-    "sentinel_fanout_compat",
-    "sentinel_kwargs",
-    "sep",
-)
+_TRANSPORT_OPTIONS: dict[str, Any] = {
+    "fanout_patterns": bool,
+    "fanout_prefix": bool | str,
+    "global_keyprefix": str,
+    "master_name": str,
+    "min_other_sentinels": int,
+    "priority_steps": list[int],
+    "sentinel_fanout_compat": bool,
+    "sentinel_kwargs": dict[str, Any],
+    "sep": str,
+}
 _FORM = (
     "broker_url is not like amqp://USER:PASSWORD@HOST:5672/VHOST or redis://HOST:6379/0"
     " (amqps and rediss for TLS; percent-encode the password)"
@@ -153,7 +156,8 @@ class Broker:
         return {
             **self._options,
             **waits,
-            "sentinel_kwargs": waits | self._options.get("sentinel_kwargs", {}),
+            "sentinel_kwargs": dict.fromkeys(waits, _SENTINEL_SECONDS)
+            | self._options.get("sentinel_kwargs", {}),
             # With the usual keys, this app would redeliver another's tasks by its own timeout.
             "unacked_key": f"{self._namespace}.unacked",
             "unacked_index_key": f"{self._namespace}.unacked_index",
@@ -164,12 +168,18 @@ class Broker:
 def _check_options(scheme: str, options: Mapping[str, Any] | None) -> None:
     if scheme == "sentinel" and options is None:
         raise ConfigError("broker_url cannot be sentinel:// for the engine: give redis://")
-    for name in options or ():
-        if scheme.startswith("amqp") or name not in _TRANSPORT_OPTIONS:
+    if options and scheme.startswith("amqp"):
+        raise ConfigError("celery_transport_options is only for Redis: remove it")
+    for name, value in (options or {}).items():
+        if name not in _TRANSPORT_OPTIONS:
             raise ConfigError(
                 f'celery_transport_options has "{name}"{suggestion(name, _TRANSPORT_OPTIONS)},'
                 " which is not used: remove it"
             )
+        try:
+            msgspec.convert(value, _TRANSPORT_OPTIONS[name])
+        except msgspec.ValidationError as error:
+            raise ConfigError(f"celery_transport_options.{name}: {error}") from None
     if scheme == "sentinel" and "master_name" not in (options or ()):
         raise ConfigError("broker_url is sentinel://: add master_name to celery_transport_options")
 

@@ -93,3 +93,20 @@ def test_a_url_that_cannot_work_is_refused_with_its_cause(url, cause):
     with pytest.raises(ConfigError, match=cause) as raised:
         engine_app.Broker(url, "prefix")
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("url", "options", "cause"),
+    [
+        ("sentinel://localhost", {}, "add master_name to celery_transport_options"),
+        ("sentinel://localhost", None, "for the engine"),
+        ("redis://localhost", {"global_key_prefix": "a"}, 'did you mean "global_keyprefix"'),
+        ("redis://localhost", {"priority_steps": "0,1"}, "priority_steps"),
+        ("redis://localhost", {"sentinel_kwargs": "hunter2"}, "sentinel_kwargs"),
+        ("amqp://localhost", {"sep": ":"}, "only for Redis"),
+    ],
+)
+def test_transport_options_that_cannot_work_are_refused_with_their_cause(url, options, cause):
+    with pytest.raises(ConfigError, match=cause) as raised:
+        engine_app.Broker(url, "prefix", options)
+    assert "hunter2" not in str(raised.value)

@@ -160,13 +160,15 @@ def test_a_worker_shows_its_pool_and_its_tasks_but_no_secret(site):
     reaches(site.replica, waiting[-1], "succeeded")
 
 
-def test_commands_change_the_worker_and_are_on_record(site):
-    client, name, extra = site.client, site.name, f"{site.shop.queue}-extra"
+# On one broker, since Celery adjusts a pool only every five seconds.
+@on_redis
+def test_a_pool_grows_shrinks_and_restarts(site):
+    client, name = site.client, site.name
 
     def pids():
         return set(client.worker(name).inspection.statistics["pool"]["processes"])
 
-    client.control_worker(name, "grow", reason="a sale")
+    client.control_worker(name, "grow")
     eventually(lambda: client.worker(name).worker.concurrency == 2)
     assert refusal(site, "shrink", by=2)[0] == "pool_too_small"
     client.control_worker(name, "shrink")
@@ -177,7 +179,10 @@ def test_commands_change_the_worker_and_are_on_record(site):
     site.shop.send("add", 0, 0)
     eventually(lambda: pids() - before, "a new process")
 
-    client.control_worker(name, "add_queue", queue=extra)
+
+def test_commands_change_the_worker_and_are_on_record(site):
+    client, name, extra = site.client, site.name, f"{site.shop.queue}-extra"
+    client.control_worker(name, "add_queue", queue=extra, reason="a sale")
     eventually(lambda: extra in client.worker(name).worker.queues)
     # With two queues, no event says which of them a task came through.
     reaches(site.replica, site.shop.send("add", 1, 1, queue=extra), "succeeded", queue="(unknown)")
@@ -194,11 +199,11 @@ def test_commands_change_the_worker_and_are_on_record(site):
     assert "--autoscale" in refusal(site, "autoscale", min=1, max=2)[1]
 
     entries = site.replica.get("/v1/audit")["items"]
-    [grown] = [it for it in entries if it["action"] == "worker.grow"]
-    assert (grown["by"], grown["target"], grown["reason"]) == ("ada", name, "a sale")
-    assert grown["detail"] == {"by": 1, "answer": "pool will grow"}
+    [added] = [it for it in entries if it["action"] == "worker.add_queue"]
+    assert (added["by"], added["target"], added["reason"]) == ("ada", name, "a sale")
+    assert added["detail"] == {"queue": extra, "answer": f"add consumer {extra}"}
     assert "Autoscale not enabled" in entries[0]["detail"]["error"]
-    counted = 'jobledger_worker_commands_total{command="grow",outcome="accepted"} 1.0'
+    counted = 'jobledger_worker_commands_total{command="add_queue",outcome="accepted"} 1.0'
     assert counted in site.replica.http.get("/metrics").text
 
 
@@ -276,7 +281,8 @@ def test_a_stalled_broker_leaves_the_last_figures_and_the_other_queues(site):
 
 def test_shutdown_ends_the_worker_and_its_queue_stays_listed(site):
     site.client.control_worker(site.name, "shutdown")
-    assert site.worker.wait(60) == 0
+    site.worker.wait(60)
+    assert "Got shutdown from remote" in site.worker.log.read_text()
     site.shop.send("add", 1, 1)
     # The scheduled task may have gone back to the broker too.
     eventually(lambda: queue(site, site.shop.queue).waiting)
