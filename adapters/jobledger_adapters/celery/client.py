@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from jobledger.model.reported.celery_sends import Message
 from jobledger.ports.celery_client import QueueLength
 from jobledger.ports.monitor import AppSettings
-from jobledger_adapters.celery import queue_lengths
+from jobledger_adapters.celery import queue_lengths, sending
 from jobledger_adapters.celery.commands import Commands
 from jobledger_adapters.celery.engine_app import TIMEOUT_SECONDS, Broker
 
@@ -45,6 +46,12 @@ class Client:
 
     async def tell(self, worker: str, command: str) -> None:
         await self.call(lambda it: self.commands.tell(it.default_channel, command, {}, [worker]))
+
+    async def missing_queues(self, names: set[str]) -> set[str]:
+        return await self.call(lambda it: sending.missing_queues(it, names))
+
+    async def send(self, messages: Mapping[str, Message]) -> None:
+        await self.call(lambda it: sending.publish(self.app, it, messages))
 
     async def revoke(self, task_id: str) -> None:
         arguments = {"task_id": task_id, "terminate": True, "signal": "SIGTERM"}

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, model_validator
 
+from jobledger.config.celery_tasks import Name, SendOptions, TaskCall
 from jobledger.jobs import webhook as webhooks
 from jobledger.jobs.validation import Table
 from jobledger.model.alerts import Group
@@ -69,6 +70,9 @@ class Rule(Table):
     on: Trigger
     match: Match = Field(default_factory=Match)
     job: str | None = None
+    # A Celery task, which takes `params` as its keyword arguments.
+    task: Name | None = None
+    options: SendOptions | None = None
     params: dict[str, Any] = Field({})
     webhook: SecretStr | None = None
     secret: SecretStr | None = None
@@ -78,7 +82,10 @@ class Rule(Table):
 
     @property
     def target(self) -> str:
-        return self.job or webhooks.job_name(self.name)
+        return self.job or self.task or webhooks.job_name(self.name)
+
+    def task_call(self, kwargs: dict[str, Any]) -> TaskCall:
+        return TaskCall(self.target, [], kwargs, self.options or SendOptions())
 
     @property
     def ends_run(self) -> bool:
@@ -112,8 +119,10 @@ class Rule(Table):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if (self.job is None) == (self.webhook is None):
-            raise ValueError("a rule has either a job or a webhook")
+        if [self.job, self.webhook, self.task].count(None) != 2:
+            raise ValueError("a rule has either a job or a webhook, or else a Celery task")
+        if self.options is not None and self.task is None:
+            raise ValueError("options go with a Celery task, and this rule has none")
         if self.webhook is None:
             if self.secret is not None:
                 raise ValueError("secret signs a webhook, and this rule has none")

@@ -52,9 +52,13 @@ def load(settings: Settings) -> Deployment:
         catalog = Catalog(sources)
     for rule in settings.automations:
         with at(f'automation "{rule.name}"'):
-            catalog.get(rule.target).parameters.check(rule.params)
+            if rule.task is None:
+                catalog.get(rule.target).parameters.check(rule.params)
+            else:
+                rule.task_call(rule.params).check(settings.celery_send)
     entries = manifest.load(settings.manifest, catalog) if settings.manifest else {}
-    timed = schedules.load(settings.schedules, catalog) if settings.schedules else ()
+    path = settings.schedules
+    timed = schedules.load(path, catalog, settings.celery_send) if path else ()
     return Deployment(settings, catalog, entries, timed, settings.automations)
 
 

@@ -11,12 +11,14 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import Field
 
 from jobledger.config import yaml_file
+from jobledger.config.celery_tasks import SendOptions, TaskCall, may_send
 from jobledger.config.files import at
 from jobledger.jobs.catalog import Catalog, Job
 from jobledger.jobs.parameters import Params
 from jobledger.jobs.validation import Table, refuse_unknown
 from jobledger.model import cron_syntax, text
 from jobledger.model.errors import suggestion
+from jobledger.model.reported.celery_sends import params_of
 from jobledger.model.ticks import Cron, Interval, Timing
 
 log = logging.getLogger("jobledger.schedules")
@@ -44,13 +46,13 @@ class _Entry(Table):
     schedule: _When
     timezone: str = Field("UTC", max_length=100)
     catch_up: CatchUp = "latest"
-    overlap: Overlap = "skip"
+    overlap: Overlap | None = None
 
 
 @dataclass(frozen=True)
 class Schedule:
     name: str
-    job: Job
+    job: Job | TaskCall
     params: Params
     timing: Timing
     timezone: str
@@ -58,7 +60,7 @@ class Schedule:
     overlap: Overlap
 
 
-def load(path: Path, catalog: Catalog) -> tuple[Schedule, ...]:
+def load(path: Path, catalog: Catalog, celery_send: tuple[str, ...] = ()) -> tuple[Schedule, ...]:
     with at(path):
         entries = yaml_file.load(path) or {}
         if not isinstance(entries, dict):
@@ -68,15 +70,28 @@ def load(path: Path, catalog: Catalog) -> tuple[Schedule, ...]:
         name = text.name(str(key))
         with at(f'{path} schedule "{name}"'):
             entry = _Entry.model_validate(given)
-            job = catalog.get(entry.task)
-            params = job.parameters.check(_params(entry, job))
+            job, params = _work(entry, catalog, celery_send)
             timing = _timing(entry)
-        if entry.options:
+        if entry.options and isinstance(job, Job):
             log.warning('%s schedule "%s": options are ignored; set them on the job', path, name)
+        # A Celery task whose last event was lost never finishes, and would stop its schedule.
+        overlap: Overlap = entry.overlap or ("skip" if isinstance(job, Job) else "allow")
         schedules.append(
-            Schedule(name, job, params, timing, entry.timezone, entry.catch_up, entry.overlap)
+            Schedule(name, job, params, timing, entry.timezone, entry.catch_up, overlap)
         )
     return tuple(schedules)
+
+
+def _work(
+    entry: _Entry, catalog: Catalog, celery_send: tuple[str, ...]
+) -> tuple[Job | TaskCall, Params]:
+    """The job that the entry names, or else the Celery task."""
+    if entry.task in catalog.jobs or not may_send(entry.task, celery_send):
+        job = catalog.get(entry.task)
+        return job, job.parameters.check(_params(entry, job))
+    options = SendOptions.model_validate(entry.options or {})
+    call = TaskCall(entry.task, entry.args or [], entry.kwargs or {}, options)
+    return call, Params(params_of(call.args, call.kwargs), text.NULL)
 
 
 def _params(entry: _Entry, job: Job) -> dict[str, Any]:

@@ -103,6 +103,7 @@ class Settings(BaseSettings):
     engine: Literal["local", "celery"] = "local"
     broker_url: str | None = Field(None, repr=False)
     celery_events: str | None = Field(None, repr=False)
+    celery_send: Names = ()
     celery_transport_options: dict[str, Any] = Field({}, repr=False)
     celery_queues: Names = ()
     celery_event_exchange: str = Field("celeryev", min_length=1)

@@ -15,6 +15,7 @@ NEW_JOB_OPTIONS: tuple[str, ...] = ("priority", "max_running", "max_rate", "retr
 NEW_SETTINGS: tuple[str, ...] = (
     "monitors",
     "inbox_jobs",
+    "celery_send",
 )
 
 

@@ -7,13 +7,20 @@ from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.loops import Loop, repeat
 from jobledger.ledger.insight.monitor_status import measure_monitors
 from jobledger.ledger.reported import queue_survey, worker_survey
+from jobledger.ledger.reported.celery_outbox import Outbox
 from jobledger.ledger.reported.expected_runs import MonitorChecker
 from jobledger.ledger.reported.lost_tasks import CeleryWatch
 from jobledger.ledger.reported.monitor import Consumer
+from jobledger.model.errors import ConfigError
 from jobledger.ports.monitor import Monitor
 
 
 def loops(ledger: Ledger) -> Iterator[Loop]:
+    if ledger.settings.celery_send:
+        if ledger.celery is None:
+            raise ConfigError("celery_send needs the app's broker: set celery_events too")
+        outbox = Outbox(ledger, ledger.celery)
+        yield repeat("sending Celery tasks", outbox.follow, outbox.pause)
     # Also without a broker, since Celery's events may come over HTTP.
     watch = CeleryWatch(ledger)
     yield repeat("watching Celery workers", watch.run_pass, watch.interval)

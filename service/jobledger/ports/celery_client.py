@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from jobledger.model.reported.celery_sends import Message
+
 
 class QueueLength(NamedTuple):
     """What a broker knows of one queue."""
@@ -39,6 +41,12 @@ class CeleryClient(Protocol):
 
     async def tell(self, worker: str, command: str) -> None:
         """Sends one worker a command that has no answer."""
+
+    async def missing_queues(self, names: set[str]) -> set[str]:
+        """Those of the queues for which the broker would drop a message."""
+
+    async def send(self, messages: Mapping[str, Message]) -> None:
+        """Publishes tasks, by their ids. If it raises, any of them may have been published."""
 
     async def revoke(self, task_id: str) -> None:
         """Tells every worker to drop the task, and to end it if it runs."""

@@ -15,7 +15,7 @@ log = get_task_logger(__name__)
 
 def make_app(url, queue, results):
     app = Celery("bank", broker=url, backend=results, set_as_current=False)
-    app.conf.update(task_default_queue=queue, accept_content=["json", "pickle"])
+    app.conf.update(task_default_queue=queue, accept_content=["json", "yaml"])
     install(app, hide={"*": ["password"], "bank.pay": ["card"]})
 
     @app.task(name="bank.echo", shared=False)
@@ -59,4 +59,4 @@ def make_app(url, queue, results):
 
 
 if "RESULTS_URL" in os.environ:
-    app = make_app(os.environ["BROKER_URL"], "celery", os.environ["RESULTS_URL"])
+    app = make_app(os.environ["BROKER_URL"], os.environ["QUEUE"], os.environ["RESULTS_URL"])

@@ -2,10 +2,12 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
 from jobledger.config.automations import Rule
+from jobledger.config.celery_tasks import TaskCall
 from jobledger.config.deployment import Deployment
 from jobledger.jobs.catalog import Job
 from jobledger.ledger.core import drafts, triggers
@@ -18,6 +20,7 @@ from jobledger.model.changes import Change, Record, RecordKey, RecordWrite
 from jobledger.model.errors import Conflict, Refusal
 from jobledger.model.guards import lock_key, read_lock
 from jobledger.model.ids import derived_id
+from jobledger.model.reported.celery_sends import to_send
 from jobledger.model.rows import CHANGE_ROWS, rows_of
 from jobledger.model.run import Error, Run
 from jobledger.model.times import DAY, Clock, later
@@ -27,6 +30,7 @@ from jobledger.model.workers import WorkerStatus
 
 # The triggering run takes one place in the change.
 AT_ONCE = limits.RUNS_PER_CHANGE - 1
+_AUTHOR = "automation:"
 
 
 class Automations:
@@ -44,13 +48,13 @@ class Automations:
         self._catalog = deployment.catalog
         self._record = record
         self._pauses = pauses
-        self._public_url = deployment.settings.public_url
+        self._settings = deployment.settings
         self._format = store_format
         self._clock = clock
 
     def pending(self, run: Run) -> list[Rule]:
         """The rules that match the run and have not fired for it."""
-        if not self._rules or run.origin == "automation":
+        if not self._rules or _is_firing(run):
             return []
         return [it for it in self._rules if it.concerns(run) and _mark(it, run) not in run.fired]
 
@@ -165,25 +169,32 @@ class Automations:
     async def _firing(
         self, rule: Rule, trigger: Trigger, now: int, so_far: Change, missed: int = 0
     ) -> Change:
+        by = _AUTHOR + rule.name
+        fields: dict[str, Any] = {
+            "id": derived_id("automation", rule.name, *trigger.identity),
+            "labels": {"automation": rule.name},
+            "parent_id": trigger.run.id if trigger.run else None,
+        }
+        params = triggers.params_of(rule, trigger, now, self._settings.public_url, missed)
+        if rule.task is not None:
+            return self._sending(rule.task_call(params), by, now, fields)
         job = self._catalog.jobs[rule.target]
-        by = f"automation:{rule.name}"
-        drafted = partial(
-            drafts.draft,
-            *(job, "automation", by, now),
-            id=derived_id("automation", rule.name, *trigger.identity),
-            labels={"automation": rule.name},
-            parent_id=trigger.run.id if trigger.run else None,
-        )
+        drafted = partial(drafts.draft, job, "automation", by, now, **fields)
         draft = drafted(params=None)
         try:
-            params = triggers.params_of(rule, trigger, now, self._public_url, missed)
             draft = drafted(params=job.parameters.check(params))
             await self._require_lock(job, trigger.run, so_far)
         except Refusal as refusal:
-            # The trigger's own write must land all the same, so the firing is kept as not run.
-            refused = lifecycle.cancel(lifecycle.enqueue(draft), now, by)
-            return effects.change(None, replace(refused, error=Error(refusal.code, str(refusal))))
+            return _refused(draft, refusal, by)
         return effects.change(None, lifecycle.enqueue(draft))
+
+    def _sending(self, call: TaskCall, by: str, now: int, fields: dict[str, Any]) -> Change:
+        try:
+            run = drafts.draft_task(self._settings, call.message(now), by, now, **fields)
+        except Refusal as refusal:
+            draft = Run(job=call.name, origin="automation", created_at=now, created_by=by, **fields)
+            return _refused(draft, refusal, by)
+        return effects.change(None, run) + to_send(run)
 
     async def _require_lock(self, job: Job, trigger: Run | None, so_far: Change) -> None:
         if job.options.exclusive and await self._is_locked(job, trigger, so_far):
@@ -203,6 +214,19 @@ class Automations:
             return True
         held = await self._record(key)
         return held is not None and (trigger is None or read_lock(held).run_id != trigger.id)
+
+
+def _refused(draft: Run, refusal: Refusal, by: str) -> Change:
+    """Keeps a firing as not run, since the trigger's own write must land all the same."""
+    refused = lifecycle.cancel(lifecycle.enqueue(draft), draft.created_at, by)
+    return effects.change(None, replace(refused, error=Error(refusal.code, str(refusal))))
+
+
+def _is_firing(run: Run) -> bool:
+    """Whether a rule submitted the run, or sent it as a Celery task."""
+    if run.executed:
+        return run.origin == "automation"
+    return (run.created_by or "").startswith(_AUTHOR)
 
 
 def _mark(rule: Rule, run: Run) -> str:

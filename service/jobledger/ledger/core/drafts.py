@@ -4,12 +4,15 @@ import json
 from typing import Any
 
 from msgspec import Raw
+from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
 
+from jobledger.config.settings import Settings
 from jobledger.jobs.catalog import Job
 from jobledger.jobs.parameters import Params
 from jobledger.model.ids import new_id
-from jobledger.model.run import Origin, Run
+from jobledger.model.reported import celery_sends
+from jobledger.model.run import Origin, Policy, Run
 from jobledger.model.text import digest
 
 # This many of a limit key's digits stand for the job and its `limit_by`, and the rest for values.
@@ -44,6 +47,22 @@ def draft(
         priority=fields.pop("priority", None) or job.options.priority,
         **fields,
     )
+
+
+def draft_task(
+    settings: Settings,
+    message: celery_sends.Message,
+    by: str | None,
+    now: int,
+    *,
+    id: str | None = None,
+    labels: dict[str, str],
+    parent_id: str | None = None,
+) -> Run:
+    """Builds the run of a Celery task to send. Store it with `celery_sends.to_send`."""
+    policy = Policy(max_log_lines=settings.defaults.max_log_lines)
+    run = celery_sends.draft(message, id or new_id(now), now, policy, labels)
+    return replace(run, created_by=by, parent_id=parent_id)
 
 
 def limit_key(job: Job, params: Raw) -> str | None:

@@ -9,8 +9,9 @@ from msgspec import Raw, json
 from msgspec.structs import replace
 
 from jobledger.config import schedules
+from jobledger.config.celery_tasks import TaskCall
 from jobledger.config.tokens import Caller
-from jobledger.ledger.core import views
+from jobledger.ledger.core import drafts, views
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.runs.submit import draft
@@ -18,6 +19,7 @@ from jobledger.model import lifecycle, roster, text
 from jobledger.model.changes import Change, Record, RecordKey, RecordWrite
 from jobledger.model.guards import lock_key
 from jobledger.model.ids import derived_id
+from jobledger.model.reported.celery_sends import to_send
 from jobledger.model.schedule_state import ScheduleState, Skipped
 from jobledger.model.ticks import newest_ticks
 from jobledger.model.times import MAX_TIME, SECOND
@@ -155,7 +157,7 @@ class Scheduler:
 
     async def _is_busy(self, schedule: schedules.Schedule, state: ScheduleState) -> bool:
         job = schedule.job
-        if job.options.exclusive:
+        if not isinstance(job, TaskCall) and job.options.exclusive:
             return await self._ledger.record(lock_key(job.name)) is not None
         if schedule.overlap == "allow" or state.last_run_id is None:
             return False
@@ -170,13 +172,19 @@ class Scheduler:
             before,
             replace(new, pending_ticks=new.pending_ticks[1:], last_tick=tick, last_run_id=id),
         )
-        run = draft(
-            *(ledger, schedule.job, schedule.params, "schedule", f"schedule:{schedule.name}"),
-            id=id,
-            run_at=tick,
-            labels={"schedule": schedule.name},
-        )
-        if await ledger.write(None, lifecycle.enqueue(run), also=moved):
+        job, by, labels = schedule.job, f"schedule:{schedule.name}", {"schedule": schedule.name}
+        if isinstance(job, TaskCall):
+            now = ledger.clock()
+            run = drafts.draft_task(
+                ledger.settings, job.message(now), by, now, id=id, labels=labels
+            )
+            also = moved + to_send(run)
+        else:
+            run = draft(
+                ledger, job, schedule.params, "schedule", by, id=id, run_at=tick, labels=labels
+            )
+            run, also = lifecycle.enqueue(run), moved
+        if await ledger.write(None, run, also=also):
             return
         # During a rollout, a replica with another timing for this name may have had the tick.
         if await ledger.find(id) or await ledger.store.purge([id], ledger.clock()):

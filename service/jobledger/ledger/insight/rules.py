@@ -22,7 +22,7 @@ class Automation(views.View):
     on: str
     match: dict[str, Any]
     job: str
-    """The job that it submits. A webhook's is `webhook:` and the rule's name."""
+    """Its job, or its Celery task. A webhook's is `webhook:` and the rule's name."""
     cooldown_seconds: float
     last_fired_at: datetime | None
     """Null if it has not fired, or if its firings are no longer kept."""
@@ -45,14 +45,18 @@ async def list_rules(ledger: Ledger, caller: Caller) -> list[Automation]:
 
 
 async def _view(ledger: Ledger, caller: Caller, rule: Rule) -> Automation:
-    firings = Filter(job=rule.target, origin="automation", labels=(("automation", rule.name),))
+    origin = "automation" if rule.task is None else "reported"
+    firings = Filter(job=rule.target, origin=origin, labels=(("automation", rule.name),))
     found, cooldown, stored = await asyncio.gather(
         list_runs(ledger, caller, firings, "created", PageRequest(limit=1)),
         ledger.record(alerts.cooldown_key(rule.name)),
         ledger.record(alerts.tally_key(rule.name)),
     )
     last, tally = next(iter(found.items), None), alerts.read_tally(stored)
-    params = ledger.deployment.catalog.jobs[rule.target].parameters.check(rule.params)
+    params = rule.params
+    if rule.task is None:
+        job = ledger.deployment.catalog.jobs[rule.target]
+        params = text.parse_json(job.parameters.check(params).shown)
     return Automation(
         rule.name,
         rule.on,
@@ -61,7 +65,7 @@ async def _view(ledger: Ledger, caller: Caller, rule: Rule) -> Automation:
         rule.cooldown_seconds,
         views.moment(last.created_at if last else cooldown.time if cooldown else None),
         last.id if last else None,
-        text.parse_json(params.shown),
+        params,
         None if rule.group_by is None else list(rule.group_by),
         tally.count if ledger.format > 1 else None,
         views.moment(tally.since or None),

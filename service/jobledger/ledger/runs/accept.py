@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from jobledger.config.tokens import ANONYMOUS, Caller
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.ledger import Ledger
+from jobledger.ledger.reported import celery_outbox
 from jobledger.ledger.runs.after import with_awaiting
 from jobledger.model import lifecycle, text
 from jobledger.model.changes import Change
@@ -17,6 +18,7 @@ from jobledger.model.guards import Guard, guard_key, lock_key, read_guard, read_
 from jobledger.model.holds import hold_of
 from jobledger.model.ids import idempotent_id, job_key
 from jobledger.model.permits import Permits, permits_key, permits_write, with_permit
+from jobledger.model.reported.celery_sends import to_send
 from jobledger.model.run import Run
 from jobledger.model.times import to_datetime
 
@@ -75,8 +77,13 @@ async def accept(
     released: Guard | None = None
     conflicts = Conflicts()
     while True:
-        queued = lifecycle.enqueue(replace(run, releases=released.releases) if released else run)
         also = None
+        if run.executed:
+            queued = lifecycle.enqueue(
+                replace(run, releases=released.releases) if released else run
+            )
+        else:
+            queued, also = run, to_send(run)
         if run.limit_key is not None:
             queued, also = await _with_first_permit(ledger, queued, run.limit_key)
         if condition is not None:
@@ -87,6 +94,8 @@ async def accept(
         if condition is not None:
             await condition.tried(required, landed=written is not None)
         if written:
+            if not run.executed:
+                celery_outbox.hurry(ledger)
             return written
         # The guard and the lock are read first: if this very run holds them, it is then visible.
         guard = await ledger.record(guard_key(run.once)) if run.once is not None else None

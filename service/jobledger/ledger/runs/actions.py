@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from jobledger.config import celery_tasks
 from jobledger.config.tokens import Caller
 from jobledger.ledger.core import rights, views, waits
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.model.builtin import BULK_JOB
 from jobledger.model.errors import Conflict, Invalid, Refusal, StoreUnavailable
 from jobledger.model.guards import guard_key, read_guard
+from jobledger.model.reported.celery_events import UNKNOWN_QUEUE
+from jobledger.model.reported.report import report_of
 from jobledger.model.run import Run
 from jobledger.model.text import EMPTY_OBJECT, NULL
 from jobledger.model.unreadable import Unreadable
@@ -34,7 +37,24 @@ class Obstacle(NamedTuple):
 _FINISHED = Obstacle("run_finished", "run {run.id} has already {run.state}")
 _UNFINISHED = Obstacle("run_unfinished", "run {run.id} is {run.state}: cancel it first")
 _RUNS_ELSEWHERE = Obstacle("reported_run", "run {run.id} is executed elsewhere: pause it there")
-_RAN_ELSEWHERE = Obstacle("reported_run", "run {run.id} was executed elsewhere: run it again there")
+_RAN_ELSEWHERE = Obstacle(
+    "reported_run",
+    "run {run.id} was executed elsewhere: run it again there. To rerun Celery tasks from here, add "
+    "jobledger.integrations.celery.install(app) to their app, which records exact arguments",
+)
+_INEXACT = {
+    unfit: Obstacle("inexact_arguments", f"task {{run.id}} {cause}: send it anew")
+    for unfit, cause in {
+        "hidden": "has arguments that its app kept out of the record",
+        "not_json": "was not sent as JSON, so its arguments are not known exactly",
+        "too_large": "has arguments of over 128 KiB, which are not recorded",
+        "shadow": "is recorded under a shadow name, and not its own",
+    }.items()
+}
+_NO_QUEUE = Obstacle(
+    "unknown_queue", "the queue of task {run.id} is not known: set task_send_sent_event in its app"
+)
+_NOT_SENDABLE = Obstacle("task_not_allowed", celery_tasks.NOT_ALLOWED, Invalid)
 _GUARDED = Obstacle(
     "guarded_run",
     'run {run.id} may happen only once: release the guard "{run.once}" and submit anew',
@@ -93,7 +113,7 @@ def against_delete(run: Run) -> Obstacle | None:
 
 def against_rerun(ledger: Ledger, run: Run, *, from_checkpoint: bool) -> Obstacle | None:
     if not run.executed:
-        return _RAN_ELSEWHERE
+        return _against_resend(ledger, run) or (_NO_CHECKPOINT if from_checkpoint else None)
     if run.job == BULK_JOB:
         return _BULK
     if run.reason == "refused":
@@ -113,6 +133,17 @@ def against_rerun(ledger: Ledger, run: Run, *, from_checkpoint: bool) -> Obstacl
         return NOT_ADHOC
     holds_lock = run.policy.exclusive and job.options.exclusive and not run.finished
     return _HOLDS_LOCK if holds_lock else None
+
+
+def _against_resend(ledger: Ledger, run: Run) -> Obstacle | None:
+    """Of reported runs, only a Celery task whose exact message is known can run again."""
+    if (call := report_of(run).call) is None:
+        return _RAN_ELSEWHERE
+    if call.unfit is not None:
+        return _INEXACT.get(call.unfit, _RAN_ELSEWHERE)
+    if run.queue == UNKNOWN_QUEUE:
+        return _NO_QUEUE
+    return None if celery_tasks.may_send(run.job, ledger.settings.celery_send) else _NOT_SENDABLE
 
 
 def against_bulk(ledger: Ledger, author: Caller, action: str, run: Run) -> Obstacle | None:

@@ -30,3 +30,5 @@ class Call(Stored, frozen=True):
     # Why they may not be sent again: hidden, not_json, too_large or shadow. None if they are exact.
     unfit: str | None = None
     priority: int | None = None
+    # Of a task that jobledger sends.
+    expires: int | None = None

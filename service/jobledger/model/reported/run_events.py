@@ -21,6 +21,7 @@ SERVICE: Final = "jobledger"
 LOST: Final = "run.worker_lost"
 UNREPORTED: Final = "run.unreported"
 MISSED: Final = "run.missed"
+UNSENT: Final = "run.unsent"
 OVERDUE: Final = "run.overdue"
 
 STEPS: Final[dict[str, Step]] = {
@@ -83,7 +84,7 @@ def own(
 def fact_of(event: Event, data: dict[str, Any]) -> Fact | None:
     if event.source == SERVICE and event.type in (LOST, UNREPORTED):
         return Fact("lost" if event.type == LOST else "canceled", {}, start=data["start"])
-    if event.source == SERVICE and event.type in (MISSED, OVERDUE):
+    if event.source == SERVICE and event.type in (MISSED, OVERDUE, UNSENT):
         reason, named = event.type.removeprefix("run."), (event.job, data.get("parent_id"))
         known = {name: it for name, it in zip(("job", "parent_id"), named, strict=True) if it}
         error = Error(reason.title(), data["detail"])
