@@ -134,6 +134,8 @@ class Change(Struct, frozen=True, gc=False):
 
     def __add__(self, other: "Change") -> "Change":
         """Both as one. A record that this deletes and `other` creates is replaced in one write."""
+        if not (self.records and other.records):
+            return Change(self.runs + other.runs, self.records + other.records)
         created = {write.key: write for write in other.records if write.before is None}
         passed_on = {it.key for it in self.records if it.after is None} & created.keys()
         records = (

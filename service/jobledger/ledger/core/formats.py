@@ -56,9 +56,14 @@ class StoreFormat:
         self.number, self.indexes_built = max(self.number, number), built
         self._read_at = asked_at
 
+    def is_trusted(self) -> bool:
+        """Whether the format was read a moment ago, and is one that this process may write."""
+        is_fresh = abs(self._clock() - self._read_at) <= TRUSTED_SECONDS * SECOND
+        return is_fresh and self.number <= FORMAT_VERSION
+
     async def check_writable(self) -> None:
         """Raises if the store has become newer than this process."""
-        if abs(self._clock() - self._read_at) > TRUSTED_SECONDS * SECOND:
+        if self.number <= FORMAT_VERSION and not self.is_trusted():
             await self.refresh()
         if self.number > FORMAT_VERSION:
             raise StoreUnavailable(self.view().notice)

@@ -35,11 +35,13 @@ class WakeupHints:
         del self._times[:due]
         return due > 0
 
-    async def wait(self, seconds: float) -> None:
-        """Sleeps, but no longer than until there is something to do."""
+    async def wait(self, seconds: float) -> bool:
+        """Sleeps until there may be something to do. Says whether this process wrote a wake-up."""
         if self._times:
             seconds = min(seconds, (self._times[0] - self._clock()) / SECOND)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._written.wait()
+        written = self._written.is_set()
         self._written.clear()
+        return written

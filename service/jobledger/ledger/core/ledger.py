@@ -1,7 +1,8 @@
 """Reads and writes runs and small records for every use case."""
 
+import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from functools import cached_property
 
@@ -115,13 +116,24 @@ class Ledger:
         """Reads a run, or None if there is none or it is damaged. It is for sweeps."""
         return run if isinstance(run := await self._find(run_id), Run) else None
 
+    async def readable(self, run_ids: Iterable[str]) -> list[Run]:
+        """Those of these runs that exist and are not damaged, in order."""
+        found = await asyncio.gather(*map(self._find, run_ids))
+        return [run for run in found if isinstance(run, Run)]
+
     async def record(self, key: RecordKey) -> Record | None:
         """Reads a small record, or None if there is none.
 
         Raises `Unreadable` if the record's body is not of the type that its kind must have.
         """
-        record = await self.raw_record(key)
-        if record is not None and key.kind in BODY_TYPES:
+        return self._checked(await self.raw_record(key))
+
+    async def records(self, *keys: RecordKey) -> list[Record | None]:
+        """`record` for several keys, in one call to the store."""
+        return list(map(self._checked, await asyncio.gather(*map(self.raw_record, keys))))
+
+    def _checked(self, record: Record | None) -> Record | None:
+        if record is not None and record.kind in BODY_TYPES:
             checked = self.set_aside.check_record(record)
             if isinstance(checked, Unreadable):
                 raise checked
@@ -159,11 +171,12 @@ class Ledger:
     async def _apply(self, change: Change) -> Change | None:
         """Commits `change` with its runs in the store's format, and returns it as it was stored."""
         # So that the format is not one that was read long ago.
-        await self.store_format.check_writable()
-        if self.format == 1:
+        if not (store_format := self.store_format).is_trusted():
+            await store_format.check_writable()
+        if store_format.number == 1:
             await self._refuse_format_2(change)
         # Not `else`: that check may have found the store upgraded.
-        if self.format > 1 and change.runs:
+        if store_format.number > 1 and change.runs:
             change = await self._in_format_2(change)
         if not await self._commit(change):
             return None
@@ -173,7 +186,7 @@ class Ledger:
             if write.after.alarm_at is not None:
                 self.wakeups.expect(write.after.alarm_at)
         for record in change.records:
-            if record.before is None and record.key.kind == "wakeup":
+            if record.before is None and record.after and record.after.kind == "wakeup":
                 self.wakeups.written()
         return change
 

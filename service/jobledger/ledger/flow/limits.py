@@ -97,19 +97,18 @@ async def admit(
     limit_key: str,
     news: Sequence[PermitWanted | PermitReturned] = (),
     *,
+    spent: Sequence[Record] = (),
     fence: bool = False,
 ) -> bool:
     """Records the news of one key, and grants what permits its limits allow, in order.
 
-    False if it must be done again, since another replica wrote first. With `fence`, the key's
-    record is written even if nothing changes, so that a replica which decided earlier must look
-    again.
+    False if it must be done again, since another replica wrote first. Otherwise it has removed
+    `spent`, the wake-ups that brought the news. With `fence`, the key's record is written even if
+    nothing changes, so that a replica which decided earlier must look again.
     """
     # That replica may not have seen the run, and be about to record that none waits.
     fence = fence or any(isinstance(it, PermitWanted) for it in news)
-    record, stored = await asyncio.gather(
-        ledger.record(permits_key(limit_key)), ledger.record(limits_key(job))
-    )
+    record, stored = await ledger.records(permits_key(limit_key), limits_key(job))
     limit, now = read_limits(stored), ledger.clock()
     permits = _with_news(read_permits(record) if record else Permits(job), news)
     if permits.waiting and permits.at(now, limit.rate).room_in_rate(limit) <= 0:
@@ -131,14 +130,22 @@ async def admit(
             look_at = now if runs else min(left.values())
         write = permits_write(limit_key, record, permits, now, look_at)
         if not part and not (fence and record) and _changes_nothing(write):
-            return True
-        change = sum(map(effects.change, part, granted), Change(records=(write,)))
+            break
+        writes = [write]
+        # A wake-up takes less room in a change than a run does.
+        if not runs and len(part) + len(spent) <= _AT_ONCE:
+            writes += [RecordWrite(it, None) for it in spent]
+            spent = ()
+        change = sum(map(effects.change, part, granted), Change(records=tuple(writes)))
         if not await ledger.commit(change):
             return False
         if not runs:
             ledger.wakeups.expect(look_at)
-            return True
+            break
         record = write.after
+    if spent:
+        await asyncio.gather(*map(ledger.remove, spent))
+    return True
 
 
 def _take_one_change(runs: deque[Run]) -> list[Run]:
@@ -175,7 +182,7 @@ async def _with_known_starts(ledger: Ledger, permits: Permits) -> Permits:
 async def _holders(ledger: Ledger, permits: Permits) -> list[Run]:
     """The runs whose permits are not known to have been used."""
     ids = [name.partition(" ")[0] for name in permits.not_started]
-    return list(filter(None, await asyncio.gather(*map(ledger.find_readable, ids))))
+    return await ledger.readable(ids)
 
 
 async def _next_in_line(
@@ -187,7 +194,7 @@ async def _next_in_line(
     """
 
     async def read(ids: Iterable[str]) -> list[Run]:
-        found = filter(None, await asyncio.gather(*map(ledger.find_readable, ids)))
+        found = await ledger.readable(ids)
         held = (run for run in found if hold_of(run) == limit_hold(limit_key, run.priority))
         return [run for run in held if (run.due_at or 0) <= now]
 

@@ -18,7 +18,7 @@ from jobledger.model.indexes import ALARM, Index, Span
 from jobledger.model.limits import BATCH_ITEMS
 from jobledger.model.permits import read_permits
 from jobledger.model.run import Run
-from jobledger.model.times import later
+from jobledger.model.times import MAX_TIME, later
 from jobledger.model.unreadable import Unreadable
 from jobledger.model.wakeups import (
     CancelFamily,
@@ -35,6 +35,7 @@ from jobledger.model.wakeups import (
 
 # Each makes several calls, and a store's time limit includes the wait for a connection.
 _GROUPS_AT_ONCE = 100
+_LEFT_TO_WRITER_SECONDS = 0.2
 
 
 class Waker:
@@ -44,18 +45,23 @@ class Waker:
         self._ledger = ledger
         self._poll_seconds = ledger.store.idle_poll_seconds
         self._poll_at = 0
+        # Whether a wake-up that this process wrote may be left.
+        self._has_own = True
 
     async def follow(self) -> None:
         """Makes a pass, and then waits until there may be more to do."""
         ledger = self._ledger
         if ledger.format > 1:
             await self.run_pass()
-        await ledger.wakeups.wait(self._poll_seconds)
+        self._has_own |= await ledger.wakeups.wait(self._poll_seconds)
 
     async def run_pass(self) -> None:
         ledger, now = self._ledger, self._ledger.clock()
         failures: list[BaseException] = []
-        async for records in sweep_records(ledger, "wakeup"):
+        # The process that writes a wake-up acts on it at once, and a second would only conflict.
+        until = MAX_TIME if self._has_own else later(now, -_LEFT_TO_WRITER_SECONDS)
+        self._has_own = False
+        async for records in sweep_records(ledger, "wakeup", Span(BATCH_ITEMS, until=until)):
             failures += await _each([self._act(group) for group in _groups(records)])
         if ledger.wakeups.take_due(now) or now >= self._poll_at:
             self._poll_at = later(now, self._poll_seconds / 2)
@@ -73,7 +79,10 @@ class Waker:
         ledger, wakeups = self._ledger, [wakeup for _, wakeup in group]
         match wakeups[0]:
             case PermitWanted(job, limit_key) | PermitReturned(job, limit_key):
-                done = await limits.admit(ledger, job, limit_key, wakeups)
+                spent = [record for record, _ in group]
+                if await limits.admit(ledger, job, limit_key, wakeups, spent=spent):
+                    return
+                done = False
             case LimitsChanged(job):
                 done = await limits.apply_changed_limits(ledger, job)
             case WaitBegan() as began:
@@ -90,6 +99,7 @@ class Waker:
         if done:
             await asyncio.gather(*(ledger.remove(record) for record, _ in group))
         else:
+            self._has_own = True
             ledger.wakeups.expect(later(ledger.clock(), 0.01))
 
     async def _look_at_key(self, record: Record) -> None:
