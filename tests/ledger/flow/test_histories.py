@@ -197,7 +197,7 @@ async def test_holds_keep_their_promises(new_ledger, clock, address):
     assert await broken_promises(new_ledger, clock, 1, steps) == set()
 
 
-async def _not_waiting(_, draft):
+async def _not_waiting(_, caller, draft):
     return replace(draft, awaiting=None)
 
 
