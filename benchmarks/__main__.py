@@ -29,13 +29,14 @@ BENCHMARKS = {
         *(watching.ingest, watching.broker, watching.history, growing.scale, growing.pruning),
         *(routing.routing, saving.save, transactions.transaction, growing.search),
         *(asking.questions, asking.memory, rerunning.bulk),
-        *(holding.unused, holding.held, holding.limited, holding.fan_in),
+        *(holding.held, holding.limited, holding.fan_in),
     )
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"of: {', '.join(BENCHMARKS)}")
-parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--large", action="store_true", help="histories of 1,000,000, not 100,000")
 parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
 asked = parser.parse_args()
 if unknown := set(asked.names) - BENCHMARKS.keys():
@@ -44,5 +45,6 @@ if unknown := set(asked.names) - BENCHMARKS.keys():
 print(HEADING)
 for name in asked.names or BENCHMARKS:
     with tempfile.TemporaryDirectory(prefix="bench-") as folder, contextlib.ExitStack() as stack:
-        for row in BENCHMARKS[name](Lab(Path(folder), stack, asked.scale), asked.rounds):
+        lab = Lab(Path(folder), stack, asked.scale, asked.large)
+        for row in BENCHMARKS[name](lab, asked.rounds):
             print(row, flush=True)

@@ -35,7 +35,7 @@ _POLICY = Policy(retention_days=90)
 
 
 def questions(lab, rounds):
-    sizes = lab.size(1_000_000), lab.size(100_000)
+    sizes = lab.history, lab.history // 10
     month = (datetime.now(UTC) - timedelta(days=30)).date()
     paths = {
         "a label that one run has": "/v1/runs?label=ticket=rare",

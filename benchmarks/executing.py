@@ -5,51 +5,61 @@ import time
 from functools import partial
 from statistics import median
 
-from benchmarks.lab import Http, peer, run_peer, wait_for
+from benchmarks.lab import STORES, Http, peer, release, run_peer, wait_for
 from benchmarks.peers.marks import is_mark
-from benchmarks.results import Row, interleaved
+from benchmarks.results import Peer, Row, compared, interleaved
 
 _CELERY_WORKER = ("-m", "celery", "-A", "with_celery", "worker", "--concurrency", 2)
-_PINGS = 60
+_WORKERS = {
+    "celery": _CELERY_WORKER,
+    "dramatiq": ("-m", "dramatiq", "with_dramatiq", "--processes", 2, "--threads", 4),
+    "taskiq": (
+        *("-m", "taskiq", "worker", "with_taskiq:broker", "--log-level", "WARNING"),
+        *("--workers", 1, "--max-async-tasks", 100),
+    ),
+}
+_PINGS = 40
 
 
 def shared(lab, rounds):
-    ours = partial(_drain, lab, "shared", lab.size(30_000))
-    saq = partial(_drain_peer, lab, "saq", "redis", lab.size(10_000))
-    pgqueuer = partial(_drain_peer, lab, "pgqueuer", "postgres", lab.size(30_000))
-    on_redis, saq = interleaved(rounds, partial(ours, "redis"), saq)
-    yield Row("drain `shared` async jobs, Redis", "runs/s", on_redis, "SAQ", saq, 4)
-    # pgqueuer puts no limit on how many jobs run at once.
-    wide = partial(ours, "postgres", shared_concurrency=1000)
-    pgqueuer, default, wide = interleaved(rounds, pgqueuer, partial(ours, "postgres"), wide)
-    beside = "pgqueuer, batch 100", pgqueuer, 1
-    yield Row("the same, PostgreSQL", "runs/s", default, *beside)
-    yield Row("the same, with `shared_concurrency` 1000", "runs/s", wide, *beside)
-    yield Row("the same, SQLite", "runs/s", *interleaved(rounds, partial(ours, "sqlite")))
+    ours, work = partial(_drain, lab, "shared", lab.size(20_000)), "drain `shared` async jobs"
+    taskiq = partial(_drain_peer, lab, "taskiq", "redis", lab.size(8000))
+    saq = partial(_drain_peer, lab, "saq", "redis", lab.size(4000))
+    pgqueuer = partial(_drain_peer, lab, "pgqueuer", "postgres", lab.size(20_000))
+    for kind, peers in (
+        ("redis", [Peer("taskiq", taskiq, 5), Peer("SAQ", saq)]),
+        ("postgres", [Peer("pgqueuer, batch 100", pgqueuer, 1)]),
+        ("sqlite", []),
+    ):
+        measure = partial(ours, kind)
+        peers.append(release(measure))
+        yield from compared(rounds, f"{work}, {STORES[kind]}", "runs/s", measure, *peers)
 
 
 def plain(lab, rounds):
-    count = lab.size(5000)
-    celery, *ours = interleaved(
-        rounds,
-        partial(_drain_peer, lab, "celery", "redis", count),
-        *(partial(_drain, lab, "plain", count, kind) for kind in ("redis", "postgres", "sqlite")),
-    )
-    beside = "Celery prefork 2", celery
-    yield Row("drain plain functions, 2 children, Redis", "runs/s", ours[0], *beside, 3)
-    yield Row("the same, PostgreSQL", "runs/s", ours[1], *beside, 1.2)
-    yield Row("the same, SQLite", "runs/s", ours[2], *beside)
+    count, work = lab.size(5000), "drain plain functions in 2 children"
+    dramatiq = partial(_drain_peer, lab, "dramatiq", "redis", count)
+    celery = partial(_drain_peer, lab, "celery", "redis", count // 2)
+    for kind, peers in (
+        ("redis", [Peer("Dramatiq", dramatiq, 2), Peer("Celery", celery)]),
+        ("postgres", [Peer("Dramatiq", dramatiq, 1.2)]),
+        ("sqlite", []),
+    ):
+        measure = partial(_drain, lab, "plain", count, kind)
+        peers.append(release(measure))
+        yield from compared(rounds, f"{work}, {STORES[kind]}", "runs/s", measure, *peers)
 
 
 def latency(lab, rounds):
-    celery, *ours = interleaved(
-        rounds,
-        partial(_ping_celery, lab),
-        *(partial(_ping, lab, kind) for kind in ("redis", "postgres", "sqlite")),
+    pings = [partial(_ping, lab, kind) for kind in STORES]
+    old = [release(ping) for ping in pings]
+    celery, *times = interleaved(
+        rounds, partial(_ping_celery, lab), *pings, *(it.measure for it in old)
     )
-    yield Row("submit to start when idle, Redis", "ms", ours[0], "Celery", celery, 2)
-    yield Row("the same, PostgreSQL", "ms", ours[1], "Celery", celery, 2)
-    yield Row("the same, SQLite", "ms", ours[2], "Celery", celery)
+    for store, ours, before in zip(STORES.values(), times, times[len(pings) :], strict=False):
+        work = f"submit to start when idle, {store}"
+        yield Row(work, "ms", ours, "Celery", celery, 2)
+        yield Row("", "ms", ours, old[0].name, before, 1)
 
 
 def _times(marks):
@@ -84,7 +94,7 @@ def _peer_environment(lab, kind):
 def _drain_peer(lab, name, kind, count):
     marks, env = _peer_environment(lab, kind)
     run_peer(name, f"with_{name}.py", "fill", count, **env)
-    worker = _CELERY_WORKER if name == "celery" else (f"with_{name}.py", "work")
+    worker = _WORKERS.get(name, (f"with_{name}.py", "work"))
     with lab.process(peer(name), *worker, **env):
         return _rate(marks, count)
 

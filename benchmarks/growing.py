@@ -9,7 +9,7 @@ from statistics import median, quantiles
 
 import uvloop
 
-from benchmarks.lab import Http
+from benchmarks.lab import STORES, Http
 from benchmarks.results import Row, interleaved
 from benchmarks.retention import JSON, finished_run
 from jobledger.ledger.core.ledger import system_clock
@@ -21,13 +21,12 @@ from jobledger.model.run import Claim, Run
 from jobledger.model.text import digest
 from jobledger.model.times import DAY
 
-_STORES = {"postgres": "PostgreSQL", "redis": "Redis", "sqlite": "SQLite"}
 _CALLS = 300
 
 
 def scale(lab, rounds):
-    sizes = lab.size(1_000_000), lab.size(100_000)
-    for kind, store in _STORES.items():
+    sizes = lab.history, lab.history // 10
+    for kind, store in STORES.items():
         with contextlib.ExitStack() as stack:
             large, small = (_Filled(lab, stack, kind, size) for size in sizes)
             for call in ("list", "status", "claim"):
@@ -38,7 +37,7 @@ def scale(lab, rounds):
 
 def search(lab, rounds):
     size = lab.size(100_000)
-    for kind, store in _STORES.items():
+    for kind, store in STORES.items():
         with contextlib.ExitStack() as stack:
             [rates] = interleaved(rounds, _Filled(lab, stack, kind, size).search)
             work = f"search {size:,} runs for text that none has, {store}"
@@ -46,8 +45,8 @@ def search(lab, rounds):
 
 
 def pruning(lab, rounds):
-    events = lab.size(1_000_000)
-    for kind, store in _STORES.items():
+    events = lab.history
+    for kind, store in STORES.items():
         # Filling takes minutes, so one prune is cut into as many parts as there are rounds.
         with lab.launcher(address := lab.address(kind)) as launcher:
             uvloop.run(_on(address, partial(_add_events, count=events, days=rounds)))

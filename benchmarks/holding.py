@@ -1,36 +1,17 @@
-"""What limits and dependencies cost, and what they cost the jobs that use neither."""
+"""What limits and dependencies cost."""
 
-import os
 import time
 from datetime import datetime
 from functools import partial
-from unittest import mock
 
-from benchmarks.executing import _drain, _median_delay, _peer_environment, _rate
+from benchmarks.executing import _median_delay, _peer_environment, _rate
 from benchmarks.lab import HERE, Http, peer, wait_for
 from benchmarks.peers.marks import is_mark
 from benchmarks.results import Row, interleaved
-from tests.compatibility import released
 
 _JOBS = {"jobs": HERE / "held_jobs.py"}
 _KEYS = 100
 _PINGS = 40
-_STORES = {"redis": "Redis", "postgres": "PostgreSQL", "sqlite": "SQLite"}
-
-
-def unused(lab, rounds):
-    def with_the_release(*arguments):
-        with mock.patch.dict(os.environ, released.environment()):
-            return _drain(lab, *arguments)
-
-    cases = [("shared", 10_000, kind) for kind in _STORES] + [("plain", 5000, "redis")]
-    for job, full, kind in cases:
-        case = job, lab.size(full), kind
-        ours, old = interleaved(
-            rounds, partial(_drain, lab, *case), partial(with_the_release, *case)
-        )
-        work = f"drain {job} jobs that use no hold, {_STORES[kind]}"
-        yield Row(work, "runs/s", ours, f"commit {released.COMMIT}", old, 0.95)
 
 
 def held(lab, rounds):

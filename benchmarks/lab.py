@@ -10,7 +10,10 @@ import sys
 import time
 from functools import cached_property
 from pathlib import Path
+from unittest import mock
 
+from benchmarks.results import Peer
+from tests.compatibility import released
 from tests.inprocess import ROOT
 from tests.processes import Launcher
 from tests.servers.postgres import Postgres
@@ -19,12 +22,15 @@ from tests.stores import Address
 
 HERE = Path(__file__).parent
 UV = Path(sys.executable).with_name("uv")
+STORES = {"postgres": "PostgreSQL", "redis": "Redis", "sqlite": "SQLite"}
 PEERS = {
     "procrastinate": ("procrastinate==3.10.0", "psycopg[binary]"),
     # SAQ imports typing-extensions without declaring it.
     "saq": ("saq[hiredis]==0.26.4", "typing-extensions", "uvloop"),
     "pgqueuer": ("pgqueuer[asyncpg]==1.6.0", "uvloop"),
     "dbos": ("dbos==3.9.0",),
+    "taskiq": ("taskiq==0.13.0", "taskiq-redis==1.2.4", "hiredis", "uvloop"),
+    "dramatiq": ("dramatiq[redis]==2.2.1", "hiredis"),
     "celery": ("celery[redis]==5.7.0", "hiredis", "flower==2.2.0"),
 }
 
@@ -32,10 +38,12 @@ PEERS = {
 class Lab:
     """One benchmark's servers. PostgreSQL has fsync on, and Redis its append-only file."""
 
-    def __init__(self, folder, stack, scale):
+    def __init__(self, folder, stack, scale, large):
         self.folder = folder
         self.stack = stack
         self._scale = scale
+        # How many runs or events a long history has.
+        self.history = self.size(1_000_000 if large else 100_000)
 
     def size(self, full):
         return max(200, round(full * self._scale))
@@ -92,6 +100,16 @@ def peer(name):
         subprocess.run([*install, *PEERS[name]], check=True)
         (folder / "ready").touch()
     return folder / "bin" / "python"
+
+
+def release(measure):
+    """The same measurement with the processes of the previous version, as a peer to match."""
+
+    def with_the_release():
+        with mock.patch.dict(os.environ, released.environment()):
+            return measure()
+
+    return Peer("version 0.1", with_the_release, 1)
 
 
 def run_peer(name, *arguments, **env):

@@ -9,8 +9,8 @@ from functools import partial
 
 import uvloop
 
-from benchmarks.lab import wait_for
-from benchmarks.results import Row, interleaved
+from benchmarks.lab import STORES, release, wait_for
+from benchmarks.results import Peer, compared
 from tests.servers.ports import HOST, ReservedPort, is_listening
 
 _CONNECTIONS = 32
@@ -22,10 +22,11 @@ _REQUEST = (
 
 
 def submit(lab, rounds):
-    for kind, work in (("postgres", "`POST /v1/runs`, PostgreSQL"), ("redis", "the same, Redis")):
-        ours, bare = interleaved(rounds, partial(_ours, lab, kind), partial(_bare, lab, kind))
-        yield Row(work, "requests/s", ours, "a bare FastAPI route", bare, 0.8)
-    yield Row("the same, SQLite", "requests/s", *interleaved(rounds, partial(_ours, lab, "sqlite")))
+    for kind, store in STORES.items():
+        peers = [release(ours := partial(_ours, lab, kind))]
+        if kind != "sqlite":
+            peers.insert(0, Peer("a bare FastAPI route", partial(_bare, lab, kind), 0.8))
+        yield from compared(rounds, f"`POST /v1/runs`, {store}", "requests/s", ours, *peers)
 
 
 def _ours(lab, kind):
@@ -44,7 +45,7 @@ def _bare(lab, kind):
 
 def _rate(lab, port):
     uvloop.run(_send(port, 20))
-    each, start = lab.size(12_800) // _CONNECTIONS, time.perf_counter()
+    each, start = lab.size(6400) // _CONNECTIONS, time.perf_counter()
     uvloop.run(_send(port, each))
     return each * _CONNECTIONS / (time.perf_counter() - start)
 

@@ -12,24 +12,17 @@ import psutil
 from celery import Celery
 from celery.events import get_exchange
 
-from benchmarks.lab import Http, peer, run_peer, wait_for
-from benchmarks.results import Row, interleaved
+from benchmarks.lab import STORES, Http, peer, release, wait_for
+from benchmarks.results import Peer, Row, compared, interleaved
 from tests.servers.ports import HOST, ReservedPort, is_listening
 from tests.servers.redis import Redis
 
-_STORES = {"postgres": "PostgreSQL", "redis": "Redis", "sqlite": "SQLite"}
-
 
 def ingest(lab, rounds):
-    tasks = lab.size(10_000)
-    flower, *ours = interleaved(
-        rounds,
-        partial(_in_memory, lab, tasks),
-        *(partial(_over_http, lab, k, tasks) for k in _STORES),
-    )
-    for store, rates, target in zip(_STORES.values(), ours, (2, 2, None), strict=True):
+    for kind, store in STORES.items():
+        ours = partial(_over_http, lab, kind, lab.size(10_000))
         work = f"ingest Celery events over HTTP, {store}"
-        yield Row(work, "events/s", rates, "Flower, in memory", flower, target)
+        yield from compared(rounds, work, "events/s", ours, release(ours))
 
 
 def broker(lab, rounds):
@@ -37,30 +30,29 @@ def broker(lab, rounds):
         with Redis() as broker, monitor(lab, broker, *kind) as watcher:
             return watcher.feed(lab.size(10_000))
 
-    flower, *ours = interleaved(
-        rounds, partial(rate, _flower), *(partial(rate, _service, kind) for kind in _STORES)
-    )
-    for store, rates, target in zip(_STORES.values(), ours, (1, 1, None), strict=True):
-        yield Row(
-            f"the same through a Redis broker, {store}", "events/s", rates, "Flower", flower, target
-        )
+    for kind, store in STORES.items():
+        peers = [release(ours := partial(rate, _service, kind))]
+        if kind != "sqlite":
+            peers.insert(0, Peer("Flower", partial(rate, _flower), 2))
+        work = f"ingest Celery events through a Redis broker, {store}"
+        yield from compared(rounds, work, "events/s", ours, *peers)
 
 
 def history(lab, rounds):
     tasks, watchers = lab.size(100_000), []
-    for monitor, *kind in ((_flower,), *((_service, kind) for kind in _STORES)):
+    for monitor, *kind in ((_flower,), *((_service, kind) for kind in STORES)):
         broker = lab.stack.enter_context(Redis())
         watchers.append(lab.stack.enter_context(monitor(lab, broker, *kind)))
         for first in range(0, tasks, 10_000):
             watchers[-1].feed(min(10_000, tasks - first))
     flower, *ours = interleaved(rounds, *(watcher.newest_50 for watcher in watchers))
-    for store, times in zip(_STORES.values(), ours, strict=True):
+    for store, times in zip(STORES.values(), ours, strict=True):
         yield Row(f"newest 50 of {tasks:,} runs, {store}", "ms", times, "Flower", flower, 0.02)
     flower, *ours = interleaved(rounds, *(watcher.search for watcher in watchers))
-    for store, times in zip(_STORES.values(), ours, strict=True):
+    for store, times in zip(STORES.values(), ours, strict=True):
         yield Row(f"search them for text that none has, {store}", "ms", times, "Flower", flower)
     flower, *ours = interleaved(rounds, *(watcher.mebibytes for watcher in watchers))
-    for store, sizes in zip(_STORES.values(), ours, strict=True):
+    for store, sizes in zip(STORES.values(), ours, strict=True):
         yield Row(f"the service's memory then, {store}", "MiB", sizes, "Flower", flower, 0.25)
 
 
@@ -80,11 +72,6 @@ def task_events(tasks):
             stamps = {"timestamp": now + len(events) / 1e5, "clock": len(events), "utcoffset": 0}
             events.append(common | stamps | fields)
     return events
-
-
-def _in_memory(lab, tasks):
-    (path := lab.new_path()).write_text(json.dumps(events := task_events(tasks)))
-    return len(events) / float(run_peer("celery", "with_flower.py", path))
 
 
 def _over_http(lab, kind, tasks):
