@@ -26,12 +26,14 @@ async def test_a_step_that_is_not_recorded_is_named():
 
 @on_sqlite
 async def test_an_upgrade_whose_record_cannot_be_removed_ends(format_1, ledger, monkeypatch):
-    async def refuse(record):
-        return False
+    commit = ledger.commit
+
+    async def refuse_removal(change):
+        return all(write.after for write in change.records) and await commit(change)
 
     monkeypatch.setattr(upgrade, "SETTLE_SECONDS", 0)
     monkeypatch.setattr(conflicts, "MOST_TRIES", 3)
-    monkeypatch.setattr(ledger, "remove", refuse)
+    monkeypatch.setattr(ledger, "commit", refuse_removal)
 
     with pytest.raises(StoreRefused, match="the upgrade's progress"):
         await upgrade.upgrade(ledger, old_stopped=True)
