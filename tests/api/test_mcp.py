@@ -11,6 +11,7 @@ from tests.api import teams
 from tests.api.teams import FOREIGN, OWN, add_run, api_for, mcp_client, use
 from tests.inprocess import api_of
 from tests.stores import on_sqlite
+from tests.worker.test_problems import beat
 
 pytestmark = on_sqlite
 
@@ -75,6 +76,16 @@ async def test_tools_say_whether_they_change_things_and_need_their_scope(ledger)
         assert (await use(client, "get_run", id=run.id))["code"] == "scope_missing"
         assert (await use(client, "act_on_run", id=run.id, action="delete"))["status"] == 403
         assert (await use(client, "act_on_run", id=run.id, action="cancel"))["params"] == {}
+
+
+async def test_a_worker_is_listed_and_drained(ledger):
+    await beat(ledger, "w1")
+    async with mcp_client(api_for(ledger, "root")) as client:
+        assert [it["name"] for it in (await use(client, "list_workers"))["items"]] == ["w1"]
+        [command] = (await use(client, "list_workers", name="w1"))["commands"]
+        assert "code" not in await use(client, "control_worker", name="w1", command=command)
+    [entry] = (await api_for(ledger, "root").get("/v1/audit")).json()["items"]
+    assert (entry["by"], entry["target"]) == ("root", "w1")
 
 
 async def test_token_origin_and_host_are_checked_as_for_any_route(ledger, new_ledger):

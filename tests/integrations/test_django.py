@@ -63,8 +63,10 @@ def database(address, monkeypatch, python):
 @on_sqlite
 def test_the_example_sends_a_receipt_for_an_order(launch, python):
     python("manage.py", "migrate")
-    service = launch.serve()
-    shown = python("manage.py", "shell", "-v", "0", "-c", VISIT, JOBLEDGER_URL=service.url)
+    # Limited to some jobs, since the backend must predict a run's id with such a token too.
+    token = {"name": "shop", "secret": "s" * 16, "scopes": ["read", "run"], "jobs": ["*receipt*"]}
+    variables = {"JOBLEDGER_URL": launch.serve(tokens=[token]).url, "JOBLEDGER_TOKEN": "s" * 16}
+    shown = python("manage.py", "shell", "-v", "0", "-c", VISIT, **variables)
     assert shown == "mail {'status': 'SUCCESSFUL', 'value': 'sent to ada@example.com'}\n"
 
 

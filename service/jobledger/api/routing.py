@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Literal, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, get_origin, get_type_hints
 
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.routing import APIRoute
@@ -31,6 +31,9 @@ Need = Scope | Literal["any", "public"]
 SCOPE_KEY = "x-scope"
 
 RunId = Annotated[str, Path(description="The run's id.")]
+
+# A route keeps its signature, since MCP's tools call it.
+_Endpoint = TypeVar("_Endpoint", bound=Callable[..., Any])
 
 _MEANINGS = {
     400: "The body is not JSON.",
@@ -187,7 +190,7 @@ class Routes:
         problems: tuple[int, ...] = (),
         also: dict[int | str, dict[str, Any]] | None = None,
         **options: Any,
-    ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    ) -> Callable[[_Endpoint], _Endpoint]:
         possible = problems if need == "public" else (401, 403, 422, 503, *problems)
         # `openapi` gives them their type: a model for each would take a second to start.
         responses: dict[int | str, dict[str, Any]] = {

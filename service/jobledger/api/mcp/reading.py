@@ -43,7 +43,13 @@ class GetTrend(trends.TrendQuery, Listed):
     limit: int = Field(31, ge=1, le=MOST_ITEMS)
 
 
-class Named(Listed):
+class ListWorkers(lookups.WorkerQuery):
+    limit: int = Field(20, ge=1, le=MOST_ITEMS)
+    name: str | None = None
+    """Only the one with this name, and then all that is known of it."""
+
+
+class ListJobs(Listed):
     name: str | None = None
     """Only the one with this name, and then all that is known of it."""
 
@@ -100,7 +106,7 @@ async def get_logs(request: ApiRequest, given: GetLogs) -> object:
 
 
 @reads
-async def list_jobs(request: ApiRequest, given: Named) -> object:
+async def list_jobs(request: ApiRequest, given: ListJobs) -> object:
     """Lists the jobs. With `name`, gives one job's options and the JSON Schema of its parameters,
     which submit_run needs."""
     jobs = await body_of(lookups.list_jobs(request))
@@ -119,11 +125,10 @@ async def list_queues(request: ApiRequest, given: Listed) -> object:
 
 
 @reads
-async def list_workers(request: ApiRequest, given: Named) -> object:
+async def list_workers(request: ApiRequest, given: ListWorkers) -> object:
     """Lists the workers, Celery's too, those online first, with their queues, load and problems.
     With `name`, also gives the commands that control_worker accepts for it, and a Celery worker's
     pool, statistics and tasks."""
     if given.name is not None:
         return await body_of(workers.get_worker(request, given.name))
-    found = await body_of(lookups.list_workers(request))
-    return found | given.page(found["items"])
+    return await body_of(lookups.list_workers(request, given))
