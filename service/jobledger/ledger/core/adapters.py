@@ -1,11 +1,13 @@
 """Finds an adapter by its entry point, and imports it only when it is used."""
 
+from functools import cache
 from importlib.metadata import entry_points
 from typing import Any
 
 from jobledger.model.errors import ConfigError, suggestion
 
 
+@cache
 def load(group: str, name: str) -> Any:
     """Imports the adapter with this name.
 
