@@ -3,8 +3,11 @@ BIN := .venv/bin
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 NEWEST := python3.15
-PYTEST := pytest -n 3 --dist worksteal
+PYTEST := pytest --dist worksteal
 FAST := -m "not servers and not slow"
+
+# The tests start hundreds of processes, which this variable would make compile their code anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-fast test-newest test-lowest test-servers test-image
 .PHONY: check lock openapi clients bench drill programs
@@ -13,19 +16,20 @@ run: .venv/.run
 	$(BIN)/jobledger serve --jobs examples/jobs.py --manifest examples/manifest.json $(ARGS)
 
 # With ARGS, it runs only the tests that they select, and only once.
+# Many tests wait for a process or a lease, so it takes four workers to keep two cores busy.
 test: programs
-	$(BIN)/$(PYTEST) $(ARGS)
-	$(if $(ARGS),,$(MAKE) test-newest test-lowest)
+	$(BIN)/$(PYTEST) -n 4 $(ARGS)
+	$(if $(ARGS),,$(MAKE) --jobs 2 --output-sync test-newest test-lowest)
 
 test-fast: .venv/.dev
-	$(BIN)/$(PYTEST) $(FAST) $(ARGS)
+	$(BIN)/$(PYTEST) -n 3 $(FAST) $(ARGS)
 
 test-newest: .venv/newest/.installed
-	.venv/newest/bin/$(PYTEST) $(FAST) $(ARGS)
+	.venv/newest/bin/$(PYTEST) -n 2 $(FAST) $(ARGS)
 
 # The committed document is that of the locked pydantic: the lowest writes fewer descriptions.
 test-lowest: .venv/lowest/.installed
-	.venv/lowest/bin/$(PYTEST) $(FAST) -k "not committed_document" $(ARGS)
+	.venv/lowest/bin/$(PYTEST) -n 2 $(FAST) -k "not committed_document" $(ARGS)
 
 test-servers: programs
 	$(BIN)/python -m tests.servers.versions $(ARGS)
@@ -57,9 +61,7 @@ lock: $(BIN)/uv
 	$(LOCK) --all-extras --resolution lowest-direct pyproject.toml -o .venv/floors.txt --upgrade
 	$(LOCK) --all-extras --group test -c .venv/floors.txt pyproject.toml -o requirements-lowest.txt
 
-# The tests start hundreds of processes, which PYTHONDONTWRITEBYTECODE would make compile anew.
 programs: .venv/.dev
-	$(BIN)/python -m compileall -q service adapters
 	$(BIN)/python -m tests.servers.install
 
 $(BIN)/uv:

@@ -4,9 +4,11 @@ No worker and no background loop runs. A test plays the worker with `start` and 
 """
 
 import contextlib
+import functools
 import os
 from contextvars import ContextVar
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import pytest
@@ -15,6 +17,7 @@ from jobledger.api.app import build_app
 from jobledger.config import deployment
 from jobledger.config.settings import Settings
 from jobledger.host.running import Service
+from jobledger.jobs import parameters
 from jobledger.ledger.core.ledger import open_ledger
 from jobledger.model import lifecycle
 from jobledger.model.indexes import start_lane
@@ -52,6 +55,17 @@ def clock():
     return Clock()
 
 
+_sample_parameters = functools.cache(parameters.of_function)
+
+
+def _load(settings):
+    """Compiles the sample jobs' parameters only once, since that takes longer than most tests."""
+    if list(settings.jobs) != [JOBS]:
+        return deployment.load(settings)
+    with mock.patch.object(parameters, "of_function", _sample_parameters):
+        return deployment.load(settings)
+
+
 @pytest.fixture
 async def new_ledger(address, clock):
     """Opens one more replica on the test's store, with the given settings."""
@@ -59,7 +73,7 @@ async def new_ledger(address, clock):
 
         async def make(**settings):
             own = {"store": address.url, "store_prefix": address.prefix, "jobs": [JOBS]}
-            loaded = deployment.load(Settings(config=os.devnull, **(own | settings)))
+            loaded = _load(Settings(config=os.devnull, **(own | settings)))
             return await stack.enter_async_context(open_ledger(loaded, clock))
 
         yield make

@@ -90,7 +90,8 @@ class Replica(Process):
 
     def connect(self):
         self.url = self.await_log(r"listening on (http://[\d.:]+)")[1]
-        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE + 10)
+        # It speaks plain HTTP, and loading the trusted certificates is slow.
+        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE + 10, verify=False)
 
     def get(self, path, **query):
         answer = self.http.get(path, params=query)

@@ -36,7 +36,7 @@ def test_every_operation_is_described_and_its_errors_are_typed():
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 @on_sqlite
-def test_generated_requests_get_no_500_and_only_documented_answers(launch, tmp_path):
+def test_generated_requests_get_no_500_and_only_documented_answers(launch, tmp_path, full_size):
     (tmp_path / "m.json").write_text('[{"id": "fix", "job": "pid"}]')
     (tmp_path / "s.yaml").write_text("s: {task: echo, schedule: {interval: {seconds: 1}}}")
     rule = {"name": "r", "on": "run.failed", "job": "echo", "cooldown_seconds": 1}
@@ -63,7 +63,8 @@ def test_generated_requests_get_no_500_and_only_documented_answers(launch, tmp_p
         [
             *(generate.BIN / "schemathesis", "run", generate.DOCUMENT, "--url", service.url),
             *("--header", f"Authorization: Bearer {TOKEN['secret']}"),
-            *("--phases", "examples,coverage,fuzzing", "--seed", "1", "--max-examples", "15"),
+            *("--phases", "examples,coverage,fuzzing", "--seed", "1"),
+            *("--max-examples", "15" if full_size else "6"),
             *("--suppress-health-check", "all", "--generation-database", "none", "--no-color"),
         ],
         cwd=tmp_path,

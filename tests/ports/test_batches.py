@@ -31,23 +31,25 @@ pytestmark = pytest.mark.slow
 SIZE = limits.BATCH_ITEMS
 
 
-async def test_full_batch_of_runs_goes_through_its_life(store, address):
-    runs = [queued(f"run-{n:04}") for n in range(SIZE)]
+async def test_full_batch_of_runs_goes_through_its_life(store, address, full_size):
+    # Azure's SDK is slow to encode rows, and 200 runs already take several transactions each step.
+    size = 200 if address.kind == "azure" and not full_size else SIZE
+    runs = [queued(f"run-{n:04}") for n in range(size)]
     ids = [run.id for run in runs]
-    taken = queued(ids[500], labels={"came": "first"})
+    taken = queued(ids[size // 2], labels={"came": "first"})
     await put(store, taken)
     assert await store.commit(list(map(create, runs)), NOW) == [id != taken.id for id in ids]
-    runs[500] = taken
+    runs[size // 2] = taken
 
-    claimed = await store.claim([LANE], SIZE, CLAIM)
+    claimed = await store.claim([LANE], size, CLAIM)
     assert claimed == [lifecycle.start(run, CLAIM) for run in runs]
     appends = [append(run.id, "x", owner=run.owner) for run in claimed]
-    assert await store.append_logs(appends, NOW) == [True] * SIZE
-    assert await store.commit([update(run, finish(run)) for run in claimed], NOW) == [True] * SIZE
+    assert await store.append_logs(appends, NOW) == [True] * size
+    assert await store.commit([update(run, finish(run)) for run in claimed], NOW) == [True] * size
     assert await store.get_runs(ids, NOW) == list(map(finish, claimed))
     assert await ids_in(store, Index("finished")) == ids[::-1]
 
-    assert await store.purge(ids, EXPIRY) == SIZE
+    assert await store.purge(ids, EXPIRY) == size
     assert await raw(address).leftovers(address) == []
 
 

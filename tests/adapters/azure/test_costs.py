@@ -100,10 +100,9 @@ async def test_each_step_of_an_event_has_its_stated_cost(store, costs):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(600)
-async def test_newest_50_of_5000_are_found_by_reading_50_rows(address, store, costs):
-    keep = Policy(retention_days=0)
-    runs = [finish(running(f"run-{n:04}", policy=keep), at=NOW + 5000 - n) for n in range(5000)]
+async def test_newest_50_of_many_are_found_by_reading_50_rows(address, store, costs, full_size):
+    keep, count = Policy(retention_days=0), 5000 if full_size else 1100
+    runs = [finish(running(f"run-{n:04}", policy=keep), at=NOW + count - n) for n in range(count)]
     # A writer folds its counters in the background, until it is closed.
     writer = await address.open()
     for start in range(0, len(runs), 1000):
