@@ -43,6 +43,10 @@ async def test_550_lines_leave_the_last_500_and_a_count(api, ledger):
     assert (head["dropped"], head["next_after"], head["finished"]) == (50, 549, False)
     assert [line["message"] for line in tail["items"]] == ["line 550"]
     assert (tail["next_after"], tail["finished"]) == (550, True)
+    for newest, wanted in {0: [], 2: [549, 550], 9999: list(range(51, 551))}.items():
+        end = (await api.get(f"/v1/runs/{run.id}/logs?tail={newest}")).json()
+        assert ([line["seq"] for line in end["items"]], end["next_after"]) == (wanted, 550)
+    assert (await api.get("/v1/runs/unknown/logs?tail=1")).status_code == 404
 
 
 async def test_a_log_of_the_longest_lines_lands_whole(api, ledger):

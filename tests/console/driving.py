@@ -34,6 +34,13 @@ class Console:
         self.field("Token").fill(f"secret-of-the-{name}")
         self.button("Sign in").click()
 
+    def sections(self):
+        """Each section that `main.js` lists, and whether it has a page for one item."""
+        return self.page.evaluate(
+            """import("./console/main.js").then(({ SECTIONS }) =>
+                Object.fromEntries([...SECTIONS].map(([name, { one }]) => [name, Boolean(one)])))"""
+        )
+
     def card(self, title):
         return self.page.get_by_role("region", name=title, exact=True)
 

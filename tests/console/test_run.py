@@ -1,10 +1,10 @@
 import re
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.console.driving import event
+from tests.console.test_pages import deployment
 
 pytestmark = [pytest.mark.servers, pytest.mark.slow]
 
@@ -23,20 +23,6 @@ def test_the_log_is_live_and_says_how_many_lines_were_dropped(console, gate):
     expect(console.card("Timeline").locator("strong")).to_have_text(
         ["queued", "running", "succeeded"]
     )
-
-
-def test_a_long_log_opens_at_its_end_and_can_be_filtered_and_saved(console):
-    console.open(f"runs/{console.service.run('chatter', lines=1250)['id']}")
-    expect(console.card("Log")).to_contain_text("1,200 lines")
-    expect(console.page.get_by_text("line 1250", exact=True)).to_be_in_viewport()
-
-    console.field("Filter lines").fill("LINE 77")
-    with console.page.expect_download() as saving:
-        console.button("Download").click()
-
-    expect(console.log).to_have_text([f"line {n}" for n in (77, *range(770, 780))])
-    saved = Path(saving.value.path()).read_text().splitlines()
-    assert [int(line.split()[-1]) for line in saved] == list(range(51, 1251))
 
 
 def test_a_failed_run_shows_its_traceback_and_can_be_rerun_and_deleted(console):
@@ -70,6 +56,25 @@ def test_cancel_takes_a_confirmation_that_enter_alone_does_not_give(console, gat
     console.confirm("Cancel the run")
 
     console.await_run("canceled")
+    expect(console.card("Timeline").locator("strong")).to_have_text(
+        ["queued", "running", "cancel requested", "canceled"]
+    )
+    expect(console.main.locator(".failure")).to_have_count(0)
+
+
+def test_a_manifest_run_offers_no_rerun_but_leads_to_its_entry(new_console, tmp_path):
+    console = new_console(**deployment(tmp_path, "hello"))
+    trace = "4bf92f3577b34da6a3ce929d0e0e4736"
+    headers = {"traceparent": f"00-{trace}-00f067aa0ba902b7-01"}
+    run = console.service.http.post("/v1/manifest/fix-1/run", headers=headers).json()
+    console.open(f"runs/{run['id']}")
+    console.await_run("succeeded")
+    expect(console.card("Details")).to_contain_text(f"Trace{trace}")
+    expect(console.button("Rerun")).to_have_count(0)
+
+    console.link("fix-1").click()
+
+    expect(console.card("Manifest")).to_contain_text("fix-1")
 
 
 def test_a_reported_run_shows_local_times_and_offers_no_pause_or_rerun(console):

@@ -20,7 +20,7 @@ def test_the_list_starts_empty_and_then_shows_runs_live_and_newest_first(console
     expect(console.rows).to_have_text(
         [re.compile("runninghold1 of 2"), re.compile("failedfailValueError: no disk")]
     )
-    chart = console.page.get_by_role("figure").get_by_role("img")
+    chart = console.page.get_by_role("figure").get_by_role("group")
     expect(chart).to_have_accessible_name("1 failed, 1 unfinished")
     gate.open()
     expect(chart).to_have_accessible_name("1 failed, 1 succeeded")

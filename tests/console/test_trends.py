@@ -28,12 +28,12 @@ def test_error_group_and_trend_lead_to_their_runs(new_console):
     expect(console.rows).to_have_count(2)
 
     console.open("runs")
-    chart = console.page.get_by_role("figure").get_by_role("img")
+    chart = console.page.get_by_role("figure").get_by_role("group")
     expect(chart).to_have_accessible_name("3 failed, 601 succeeded")
 
     console.open("jobs/add")
     trend = console.card("Trend")
-    expect(trend.get_by_role("img")).to_have_count(3)
+    expect(trend.locator(".plot")).to_have_count(3)
     console.field("Period of the trend").select_option("minute")
     expect(trend).to_contain_text("1 min a bar")
     trend.get_by_role("figure", name="Outcomes").locator("a[href]").click()

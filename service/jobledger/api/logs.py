@@ -26,6 +26,8 @@ _UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 class LogQuery(Input):
     after: int = Field(0, ge=0, le=_LARGEST_SEQ)
     """Only lines with a higher `seq`."""
+    tail: int | None = Field(None, ge=0, le=_LARGEST_SEQ)
+    """Skips all but this many of the newest lines."""
     limit: int = Field(limits.BATCH_ITEMS, ge=1, le=limits.BATCH_ITEMS)
     wait: float = Field(0, ge=0, le=LONGEST_WAIT_SECONDS)
     """Seconds to wait for a line, or for the run's end."""
@@ -35,11 +37,8 @@ class LogQuery(Input):
 async def get_logs(request: ApiRequest, id: RunId, query: Annotated[LogQuery, Query()]) -> Response:
     """The newest lines of a run's log, oldest first, and how many older ones were dropped."""
     async with request.waiting(query.wait):
-        return answer(
-            await logs.read(
-                request.ledger, request.caller, id, query.after, query.limit, query.wait
-            )
-        )
+        asked = (query.after, query.limit, query.wait)
+        return answer(await logs.read(request.ledger, request.caller, id, *asked, tail=query.tail))
 
 
 class EventStream(StreamingResponse):

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Annotated
 
 from fastapi import Query, Response
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from jobledger.api.queries import Paged, Timed, Wait
 from jobledger.api.routing import WITH_BODY, ApiRequest, Input, RunId, answer, routes
@@ -17,6 +17,15 @@ from jobledger.model.run import Origin, State
 group = routes("runs")
 
 
+def _label(text: str) -> str:
+    if text.find("=") < 1:
+        raise ValueError(f'"{text[:80]}" is not name=value, such as team=data')
+    return text
+
+
+Label = Annotated[str, AfterValidator(_label), Field(json_schema_extra={"pattern": "^[^=]+="})]
+
+
 class RunFilter(Input):
     """Which runs are meant. All that is given must fit."""
 
@@ -24,7 +33,7 @@ class RunFilter(Input):
     """Repeat it for runs in any of several states."""
     job: str | None = None
     origin: Origin | None = None
-    label: list[Annotated[str, Field(pattern="^[^=]+=")]] = Field([])
+    label: list[Label] = Field([])
     """`name=value`. Repeat it to ask for several."""
     parent_id: str | None = None
     """The runs that this run led to: its children, its reruns and the automations that it fired."""

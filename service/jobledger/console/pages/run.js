@@ -1,8 +1,8 @@
 // One run.
 
+import { coloured } from "../parts/ansi.js";
 import { h, show } from "../parts/dom.js";
-import { count, duration, fineClock, moment, secondsBetween, words } from "../parts/format.js";
-import { icon } from "../parts/icons.js";
+import { duration, moment, words } from "../parts/format.js";
 import { progress, whyWaiting } from "../parts/run-table.js";
 import * as ui from "../parts/widgets.js";
 import { href } from "../shell/address.js";
@@ -10,6 +10,7 @@ import { runPath } from "../shell/api.js";
 import { actions } from "./run-actions.js";
 import { familyCards, followFamily } from "./run-family.js";
 import { followLog } from "./run-log.js";
+import { timelineCard } from "./run-timeline.js";
 
 const LIVE_SECONDS = 1;
 // Backfill and late events still change a finished run.
@@ -20,7 +21,7 @@ export function runPage(visit) {
   const top = h("div", { class: "stack" });
   const [outcome, data, side] = [1, 2, 3].map(() => h("div", { class: "stack" }));
   const readFamily = followFamily(visit);
-  let jobs, log, timeline, seen;
+  let jobs, entry, log, timeline, seen;
 
   visit.repeat(async () => {
     let run;
@@ -32,6 +33,7 @@ export function runPage(visit) {
       timeline = await visit.collect(runPath(run.id, "/timeline"), { limit: TIMELINE_ENTRIES });
       seen = stage;
     }
+    if (entry === undefined) entry = await manifestEntry(visit, run);
     if (!log) {
       log = followLog(visit);
       const main = h("div", { class: "stack" }, outcome, log, data);
@@ -56,12 +58,20 @@ export function runPage(visit) {
       run.checkpoint !== null && ui.card("Checkpoint", ui.json(run.checkpoint)),
       ui.card("Parameters", ui.summary(run.params) ? ui.json(run.params) : note("None.")),
     );
-    show(side, details(run, job), history(timeline));
+    show(side, details(run, job, entry), timelineCard(timeline));
     return run.finished_at && !family?.moves ? FINISHED_SECONDS : LIVE_SECONDS;
   });
 }
 
 const note = (text) => ui.body(ui.muted(text));
+
+/** The id of the manifest's entry that the run is of, or null. */
+async function manifestEntry(visit, run) {
+  if (run.origin !== "manifest") return null;
+  const { items } = await visit.get("v1/manifest");
+  const ran = ({ guard }) => guard && [guard, ...guard.releases].some((it) => it.run_id === run.id);
+  return items.find(ran)?.id ?? null;
+}
 
 /** Why the run waits, or that it was asked to. */
 function standing(run) {
@@ -73,12 +83,19 @@ function standing(run) {
   return text && h("p", { class: "standing", key: "standing", role: "status" }, text);
 }
 
-function failure({ error, state, error_group }) {
+function failure({ error, state, reason, error_group }) {
   if (!error || state === "succeeded") return null;
+  if (state === "canceled" && (reason || error.type === "Canceled")) {
+    return ui.card("Canceled", note(ui.sentence(error.message || "it stopped when it was told to")));
+  }
   return ui.card(
     state === "failed" ? "Error" : "Last error",
-    h("p", { class: "failure" }, h("strong", {}, error.type), " ", error.message),
-    error.traceback && h("pre", { tabindex: 0 }, error.traceback.trimEnd()),
+    h(
+      "p",
+      { class: `failure ${state}`, tabindex: 0 },
+      [h("strong", {}, error.type), " ", coloured(error.message)],
+    ),
+    error.traceback && h("pre", { tabindex: 0 }, coloured(error.traceback.trimEnd())),
     error_group &&
       h(
         "footer",
@@ -120,7 +137,7 @@ function containers({ runtime, finished_at }) {
 
 const listLink = (name, value) => h("a", { href: href("runs", null, { [name]: value }) }, value);
 
-function details(run, job) {
+function details(run, job, entry) {
   const labels = Object.entries(run.labels).map(([name, value]) => {
     const label = `${name}=${value}`;
     return h("a", { class: "tag", href: href("runs", null, { label }) }, label);
@@ -129,6 +146,7 @@ function details(run, job) {
   const rows = [
     ["Job", job ? [ui.jobLink(job.name), ui.muted(" · "), others] : others],
     ["Origin", run.origin],
+    ["Entry", entry && h("a", { href: href("manifest", null, { q: entry }) }, entry)],
     ["By", run.created_by],
     ["Rerun as", run.rerun_id && ui.runLink(run.rerun_id, ui.code(run.rerun_id))],
     ["Parent", run.parent_id && ui.runLink(run.parent_id, ui.code(run.parent_id))],
@@ -145,29 +163,8 @@ function details(run, job) {
     ["Finished", ui.when(run.finished_at)],
     [run.finished_at ? "Took" : "Elapsed", ui.took(run)],
     ["Expires", ui.when(run.expires_at)],
+    ["Trace", run.trace_id && ui.code(run.trace_id)],
     ["Labels", labels.length && h("span", { class: "tags" }, labels)],
   ];
   return ui.card("Details", ui.body(ui.facts(rows)));
-}
-
-function history({ items, next_cursor }) {
-  const entry = ({ time, type, state, attempt, by, detail, dropped_before }, n) => {
-    const gap = n > 0 && `+${duration(secondsBetween(items[n - 1].time, time))}`;
-    const about = [attempt > 1 && `attempt ${attempt}`, by, detail].filter(Boolean).join(" · ");
-    const dropped = `${count(dropped_before)} entries before this one were dropped`;
-    return h(
-      "li",
-      { class: state },
-      icon(state),
-      h("strong", {}, type.replace(/^run\./, "")),
-      h("time", { datetime: time, title: `${moment(time)} ${gap || ""}` }, fineClock(time)),
-      about && h("p", {}, about),
-      dropped_before > 0 && h("p", {}, dropped),
-    );
-  };
-  return ui.card(
-    "Timeline",
-    items.length ? h("ol", { class: "timeline" }, items.map(entry)) : note("No entry is kept."),
-    next_cursor && note("Later entries are not shown."),
-  );
 }

@@ -56,7 +56,7 @@ export function chart(points, { from, to, caption, zoom, grain = 1 }) {
     ),
     h(
       "div",
-      { class: "plot", role: "img", "aria-label": describe(totals), "data-top": count(tallest) },
+      { class: "plot", role: "group", "aria-label": describe(totals), "data-top": count(tallest) },
       bars.map(column),
     ),
   ];

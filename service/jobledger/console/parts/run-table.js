@@ -1,6 +1,7 @@
 // A table of runs.
 
 import { href } from "../shell/address.js";
+import { plain } from "./ansi.js";
 import { h } from "./dom.js";
 import { count, duration, relative } from "./format.js";
 import {
@@ -63,7 +64,7 @@ function details(run) {
     return h("span", { class: "muted", title: whyWaiting(run) }, whyWaiting(run));
   }
   if (run.error && run.state !== "succeeded") {
-    const text = shorten([run.error.type, run.error.message].filter(Boolean).join(": "));
+    const text = shorten(plain([run.error.type, run.error.message].filter(Boolean).join(": ")));
     return h("span", { class: `cause ${run.state}`, title: text }, text);
   }
   return h("code", { class: "muted" }, summary(run.params));

@@ -49,8 +49,15 @@ async def read(
     limit: int,
     wait: float = 0,
     most_bytes: int = _PAGE_BYTES,
+    tail: int | None = None,
 ) -> Logs:
-    """The lines that follow `after`. It waits up to `wait` seconds for a line or the end."""
+    """The lines that follow `after`. It waits up to `wait` seconds for a line or the end.
+
+    With `tail`, it starts no more than that many lines before the log's end.
+    """
+    if tail is not None:
+        newest = (await ledger.store.read_logs(run_id, after, 1, ledger.clock())).last
+        after = max(after, newest - tail)
 
     async def look() -> Logs:
         # In this order, since a log is flushed before its run finishes.
