@@ -78,6 +78,9 @@ ROUTES = {
     "submit_run": hides(job=JOB),
     "submit_runs": hides(runs=[{"job": f"{OWN}.job", "after": [QUEUED]}]),
     "run_manifest_entry": hides("TEAM"),
+    "preview_entry": hides("TEAM"),
+    "approve_run": hides(QUEUED, digest="d"),
+    "reject_run": hides(QUEUED),
     "rerun": hides(FAILED),
     "pause_run": hides(QUEUED),
     "resume_run": hides(QUEUED),
@@ -103,6 +106,12 @@ ROUTES = {
     "prune_store": refused(),
     "backfill_runtimes": refused(),
     "serve_mcp": jobless(),
+}
+# The teams' jobs have neither previews nor approval.
+OWN_REFUSALS = {
+    "preview_entry": "no_preview",
+    "approve_run": "not_approver",
+    "reject_run": "not_approver",
 }
 TOOLS = {
     "get_overview": lists(),
@@ -156,7 +165,8 @@ async def walk(ledger, cases, ask):
         if case.kind == "hides":
             foreign, missing = [await about(it, name, case) for it in (FOREIGN, MISSING)]
             assert foreign == missing.replace(MISSING, FOREIGN), name
-            assert own != missing.replace(MISSING, OWN) and '"code"' not in own, (name, own)
+            assert own != missing.replace(MISSING, OWN), (name, own)
+            assert OWN_REFUSALS[name] in own if name in OWN_REFUSALS else '"code"' not in own, own
     assert await foreign_things(ledger) == before
 
 

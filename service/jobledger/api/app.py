@@ -9,6 +9,7 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 
 from jobledger.api import (
+    approvals,
     audit,
     bulk,
     events,
@@ -47,6 +48,7 @@ GROUPS = (
     trends.group,
     lookups.group,
     workers.group,
+    approvals.group,
     pauses.group,
     mcp.group,
     operations.group,

@@ -47,6 +47,10 @@ class Job(views.View):
     limit_by: list[str]
     """The parameters whose values each have the limits to themselves."""
     retry_backoff: float | None
+    preview: bool
+    """Whether it can be run as a preview."""
+    approval: bool
+    """Whether each run waits until someone else approves it."""
 
 
 @dataclass(slots=True)
@@ -183,4 +187,6 @@ def _job(deployment: Deployment, job: catalog.Job) -> Job:
         it.max_rate,
         list(it.limit_by),
         it.retry_backoff,
+        it.preview,
+        it.approval,
     )

@@ -63,6 +63,8 @@ class RunRequest(Input):
     """What becomes of this run if one of those fails, is canceled or is gone."""
     start_by: Moment | None = None
     """If it has not started by this time, it is canceled with the reason `expired`."""
+    preview: bool = False
+    """Tells the job to change nothing. It must have the option `preview`."""
 
     @field_validator("params", "labels", mode="before")
     @classmethod
@@ -81,6 +83,7 @@ class RunRequest(Input):
             self.after_failure,
             from_datetime(self.start_by) if self.start_by else None,
             *trace,
+            self.preview,
         )
 
 
@@ -225,6 +228,31 @@ async def run_manifest_entry(
     """Runs an entry of the manifest. One that has run gives 409 with its guard."""
     trace = traces.parse(*_trace(request))
     run = await submit.run_manifest_entry(request.ledger, id, request.caller, key, trace, version)
+    return answer(*await accepted(request, run, wait))
+
+
+# A route of its own, since an older replica would ignore a flag and run the entry for real.
+@group.add(
+    "POST",
+    "/v1/manifest/{id:path}/preview",
+    "run",
+    views.Run,
+    status=202,
+    problems=(404, 409),
+    also=_FINISHED,
+)
+async def preview_entry(
+    request: ApiRequest,
+    id: str,
+    version: _Version = None,
+    wait: Wait = 0,
+    key: IdempotencyKey = None,
+) -> Response:
+    """Runs a preview of an entry of the manifest, which spends no guard."""
+    ledger, trace = request.ledger, traces.parse(*_trace(request))
+    run = await submit.run_manifest_entry(
+        ledger, id, request.caller, key, trace, version, preview=True
+    )
     return answer(*await accepted(request, run, wait))
 
 

@@ -29,6 +29,7 @@ def bulk(
     queue: filters.Queue = None,
     worker: filters.Worker = None,
     waiting_for: filters.WaitingFor = None,
+    preview: filters.Preview = None,
     search: filters.Search = None,
     since: filters.Since = None,
     until: filters.Until = None,

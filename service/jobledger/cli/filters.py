@@ -14,7 +14,10 @@ ErrorGroup = Annotated[str | None, Option(metavar="ID", help="Only this group's 
 Queue = Annotated[str | None, Option(help="Only runs of this queue.")]
 Worker = Annotated[str | None, Option(help="Only runs on this worker.")]
 WaitingFor = Annotated[
-    str | None, Option(metavar="KIND", help="resume, runs, time, limit or worker.")
+    str | None, Option(metavar="KIND", help="resume, approval, runs, time, limit or worker.")
+]
+Preview = Annotated[
+    bool | None, Option("--preview/--real", help="Only previews, or only real runs.")
 ]
 Search = Annotated[
     str | None,
@@ -32,6 +35,7 @@ def wanted(flags: Json) -> Json:
     return {name: flags[name] for name in _SAME_NAMES} | {
         "labels": key_values(flags["label"]),
         "parent_id": flags["parent"],
+        "preview": flags["preview"],
         "q": flags["search"],
         "since": with_zone(flags["since"]),
         "until": with_zone(flags["until"]),

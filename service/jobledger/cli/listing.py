@@ -7,7 +7,7 @@ from typer import Exit, Option
 from jobledger.cli import filters, output
 from jobledger.cli.counting import counting
 from jobledger.cli.options import DEFAULT_URL, AsJson, Token, Url
-from jobledger.cli.runs import Labels, as_sent, connect, took
+from jobledger.cli.runs import Labels, as_sent, connect, state_of, took
 from jobledger.model import limits
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ def list_(
     queue: filters.Queue = None,
     worker: filters.Worker = None,
     waiting_for: filters.WaitingFor = None,
+    preview: filters.Preview = None,
     search: filters.Search = None,
     since: filters.Since = None,
     until: filters.Until = None,
@@ -64,7 +65,7 @@ def _show(runs: list["Run"], cursor: str | None, as_json: bool) -> None:
     elif runs:
         rows = (
             (
-                *(it.id, it.job, it.state, output.local_time(it.created_at), took(it)),
+                *(it.id, it.job, state_of(it), output.local_time(it.created_at), took(it)),
                 it.waiting_for and it.waiting_for.kind,
             )
             for it in runs

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from jobledger.cli import (
+    approving,
     audit,
     automations,
     bulk,
@@ -45,6 +46,8 @@ for panel, commands in {
         runs.cancel,
         runs.rerun,
         bulk.bulk,
+        approving.approve,
+        approving.reject,
         pausing.pause,
         pausing.resume,
         pausing.queues,

@@ -16,11 +16,12 @@ from jobledger.model.errors import JobledgerError
 
 if TYPE_CHECKING:
     from jobledger.client import Client, Run
-    from jobledger.client.answers import Answer, LogLine, ManifestEntry
+    from jobledger.client.answers import Answer, Approval, LogLine, ManifestEntry
 
 Json = dict[str, Any]
 RunId = Annotated[str, Argument(metavar="RUN_ID")]
 Follow = Annotated[bool, Option("--follow", "-f", help="Show the log until the run ends.")]
+Preview = Annotated[bool, Option("--preview", help="Tell the job to change nothing.")]
 Labels = Annotated[list[str] | None, Option("--label", metavar="KEY=VALUE", help="Repeatable.")]
 
 _RETRY_SECONDS = 2
@@ -32,6 +33,7 @@ def run(
     job: str,
     params: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...")] = None,
     follow: Follow = False,
+    preview: Preview = False,
     once: Annotated[str | None, Option(metavar="KEY", help="Allow this key only one run.")] = None,
     run_at: Annotated[str | None, Option(metavar="TIME", help="Not before this ISO time.")] = None,
     label: Labels = None,
@@ -55,7 +57,7 @@ def run(
     """Submit a run. With --follow, exit with 0 only if it succeeds."""
     client = connect(url, token)
     holds: Json = {"priority": priority, "after": after, "after_failure": after_failure}
-    holds["start_by"] = with_zone(start_by)
+    holds |= {"start_by": with_zone(start_by), "preview": preview or None}
     options = client.using(
         once=once,
         run_at=with_zone(run_at),
@@ -87,7 +89,7 @@ def logs(
         if as_json:
             output.print_json(as_sent(line))
         else:
-            print(_format(line), flush=True)
+            print(log_line(line), flush=True)
 
 
 def rerun(
@@ -139,6 +141,7 @@ def release(
 def manifest(
     words: Annotated[list[str] | None, Argument(metavar="[run ID | release ID]")] = None,
     follow: Follow = False,
+    preview: Preview = False,
     reason: Annotated[str | None, Option(help="Why the entry may run once more.")] = None,
     run_id: _GuardedRun = None,
     version: Annotated[
@@ -154,8 +157,9 @@ def manifest(
         case ["list"]:
             _show_manifest(list(client.manifest()), as_json)
         case ["run", entry]:
-            submitted(client, client.run_manifest_entry(entry, version=version), follow, as_json)
-        case ["release", entry] if reason:
+            run = client.using(preview=preview).run_manifest_entry(entry, version=version)
+            submitted(client, run, follow, as_json)
+        case ["release", entry] if reason and not preview:
             release(f"manifest:{entry}", reason, url, token, as_json, run_id)
         case _:
             raise JobledgerError(
@@ -177,9 +181,11 @@ def as_sent(answer: "Answer") -> Json:
 def submitted(client: "Client", run: "Run", follow: bool, as_json: bool) -> None:
     if follow:
         output.warn(f"following run {run.id}")
+        if run.approval is not None and run.approval.status == "waiting":
+            output.warn("it waits until someone else approves it")
         for line in _lines(client, run.id, follow=True):
             # With --json, standard output holds the run alone.
-            (output.warn if as_json else partial(print, flush=True))(_format(line))
+            (output.warn if as_json else partial(print, flush=True))(log_line(line))
         run = client.using(retry_seconds=_PATIENCE_SECONDS).get(run.id)
     show_run(run, as_json)
     if run.state in ("failed", "canceled"):
@@ -249,8 +255,12 @@ def with_zone(moment: str | None) -> datetime | None:
         raise JobledgerError(f'"{moment}" is not a time such as 2030-01-31T09:00') from None
 
 
-def _format(line: "LogLine") -> str:
+def log_line(line: "LogLine") -> str:
     return output.plain(f"{output.local_time(line.time)} {line.level:7} {line.message}")
+
+
+def state_of(run: "Run") -> str:
+    return f"{run.state} (preview)" if run.preview else run.state
 
 
 def took(run: "Run") -> str:
@@ -271,13 +281,14 @@ def show_run(run: "Run", as_json: bool) -> None:
     rows = {
         "id": run.id,
         "job": run.job,
-        "state": run.state,
+        "state": state_of(run),
         "reason": run.reason,
         "waiting": waiting and waiting.detail,
         "due": waiting and output.local_time(waiting.until),
         "pause": pause
         and f"asked for by {pause.by} at {output.local_time(pause.time)}"
         + (f": {pause.reason}" if pause.reason else ""),
+        **(_approval_rows(run.approval) if run.approval else {}),
         "priority": None if run.priority == "normal" else run.priority,
         "cancel": "requested" if run.cancel_requested and not run.finished else None,
         "params": json.dumps(run.params, ensure_ascii=False) if run.params else None,
@@ -298,6 +309,16 @@ def show_run(run: "Run", as_json: bool) -> None:
         and f"{run.error.type}: {run.error.message}",
     }
     return output.print_table(None, ((name, value) for name, value in rows.items() if value))
+
+
+def _approval_rows(it: "Approval") -> Json:
+    decided = f" by {it.by} at {output.local_time(it.time)}" if it.by else ""
+    return {
+        "approval": it.status + decided + (f": {it.reason}" if it.reason else ""),
+        "digest": it.digest if it.status == "waiting" else None,
+        "source": it.source_digest,
+        "preview": it.preview_id,
+    }
 
 
 def _show_manifest(entries: list["ManifestEntry"], as_json: bool) -> None:

@@ -57,6 +57,16 @@ class Pause(Answer):
     reason: str | None
 
 
+class Approval(Answer):
+    status: str
+    digest: str
+    source_digest: str
+    preview_id: str | None
+    by: str | None
+    time: datetime | None
+    reason: str | None
+
+
 class Run(Answer):
     """One request to execute a job, as it was when the service answered."""
 
@@ -92,6 +102,8 @@ class Run(Answer):
     error_group: str | None = None
     trace_id: str | None = None
     rerun_id: str | None = None
+    preview: bool = False
+    approval: Approval | None = None
     actions: tuple[str, ...] = ()
 
     @property
@@ -168,6 +180,7 @@ class ManifestEntry(Answer):
     job: str
     params: Any
     can_run: bool
+    can_preview: bool = False
     guard: Guard | None
     run: Run | None
     can_release: bool | None = None
@@ -246,6 +259,8 @@ class Job(Answer):
     max_rate: str | None = None
     limit_by: tuple[str, ...] = ()
     retry_backoff: float | None = None
+    preview: bool = False
+    approval: bool = False
 
 
 class WorkerProblem(Answer):

@@ -47,6 +47,7 @@ class Options(TypedDict, total=False):
     after: After
     after_failure: Literal["cancel", "run"]
     start_by: datetime | None
+    preview: bool
 
 
 class Period(TypedDict, total=False):
@@ -65,6 +66,7 @@ class RunFilter(Period, total=False):
     waiting_for: str | None
     q: str | None
     error_group: str | None
+    preview: bool | None
     order: Literal["created", "finished"]
 
 
@@ -133,6 +135,10 @@ class Operations:
         return transactions.submit(
             self._connection, self._store_prefix, self._idempotency_key, bodies
         )
+
+    def _refuse_preview(self, method: str) -> None:
+        if self._fields.get("preview"):
+            raise TypeError(f"{method} would act for real: call it without using(preview=True)")
 
     def _key(self) -> str:
         return uuid.uuid4().hex if self._idempotency_key is None else self._idempotency_key
@@ -235,8 +241,21 @@ class Operations:
         return self._session.ask(Run, "POST /v1/runs/{id}/resume", run_id, body={"reason": reason})
 
     @call
+    def approve(self, run_id: str, digest: str, reason: str | None = None) -> Steps[Run]:
+        """Lets a run start. `digest` is its `approval.digest`, as it was when you reviewed it."""
+        route, body = "POST /v1/runs/{id}/approve", {"digest": digest, "reason": reason}
+        return self._session.ask(Run, route, run_id, body=body, repeatable=True)
+
+    @call
+    def reject(self, run_id: str, reason: str | None = None) -> Steps[Run]:
+        """Cancels a run that waits for approval, and releases its guard."""
+        route = "POST /v1/runs/{id}/reject"
+        return self._session.ask(Run, route, run_id, body={"reason": reason}, repeatable=True)
+
+    @call
     def rerun(self, run_id: str, *, from_checkpoint: bool = False) -> Steps[Run]:
         """Submits a new run with the same job, parameters and labels, anew or where it stopped."""
+        self._refuse_preview("rerun")
         body = {"from_checkpoint": from_checkpoint}
         return self._session.submit(
             Run, "POST /v1/runs/{id}/rerun", run_id, body=body, key=self._key()
@@ -266,6 +285,7 @@ class Operations:
         self, action: str, as_of: datetime | None = None, **wanted: Unpack[RunFilter]
     ) -> Steps[Run]:
         """Starts the run that acts on all these runs. With a count's `as_of`, on no later ones."""
+        self._refuse_preview("bulk")
         body = {"action": action, "filter": _bulk_filter(wanted), "as_of": as_of}
         return self._session.ask(Run, "POST /v1/runs/bulk", body=body, key=self._key())
 
@@ -276,8 +296,11 @@ class Operations:
     @call
     def run_manifest_entry(self, entry_id: str, *, version: str | None = None) -> Steps[Run]:
         """Runs an entry. With the `version` that you read, an edited entry is refused."""
+        route = "POST /v1/manifest/{id}/run"
+        if self._fields.get("preview"):
+            route = "POST /v1/manifest/{id}/preview"
         return self._session.submit(
-            Run, "POST /v1/manifest/{id}/run", entry_id, key=self._key(), query={"version": version}
+            Run, route, entry_id, key=self._key(), query={"version": version}
         )
 
     @stream

@@ -78,7 +78,9 @@ def _checked(
             "in the clear: let the job look it up, or submit without `connection`",
         )
     known = {"job": name, "params": sent, "labels": options.get("labels") or {}}
-    known |= {it: options[it] for it in ("run_at", "start_by", "priority") if options.get(it)}
+    known |= {
+        it: options[it] for it in ("run_at", "start_by", "priority", "preview") if options.get(it)
+    }
     return (name, params.decode(), encode(options).decode()), known
 
 

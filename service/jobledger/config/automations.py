@@ -18,6 +18,7 @@ from jobledger.model.times import SECOND
 
 Trigger = Literal[
     "run.queued",
+    "run.awaiting_approval",
     "run.running",
     "run.retrying",
     "run.succeeded",
@@ -92,8 +93,14 @@ class Rule(Table):
         """Whether its triggers are finished runs."""
         return self.on in ("run.succeeded", "run.failed", "run.canceled", "job.recovered")
 
+    @property
+    def announces_approval(self) -> bool:
+        return self.on == "run.awaiting_approval"
+
     def concerns(self, run: Run) -> bool:
         """Whether the run triggers the rule, or tells it that a job fails or succeeds."""
+        if self.on == "run.awaiting_approval":
+            return run.awaits_approval and self.match.fits_run(run)
         if self.on != "job.recovered":
             return self.on == f"run.{run.state}" and self.match.fits_run(run)
         if run.state == "failed":
@@ -111,8 +118,8 @@ class Rule(Table):
         """Names what it uses that a store of format 1 does not allow."""
         if self.group_by is not None:
             yield "group_by"
-        if self.on == "job.recovered":
-            yield 'on = "job.recovered"'
+        if self.on in ("job.recovered", "run.awaiting_approval"):
+            yield f'on = "{self.on}"'
         for name in ("queue", "error", "min_seconds"):
             if getattr(self.match, name) is not None:
                 yield f"match.{name}"

@@ -52,10 +52,15 @@ def load(settings: Settings) -> Deployment:
         catalog = Catalog(sources)
     for rule in settings.automations:
         with at(f'automation "{rule.name}"'):
-            if rule.task is None:
-                catalog.get(rule.target).parameters.check(rule.params)
-            else:
+            if rule.task is not None:
                 rule.task_call(rule.params).check(settings.celery_send)
+                continue
+            (target := catalog.get(rule.target)).parameters.check(rule.params)
+            if rule.announces_approval and target.options.approval:
+                raise ValueError(
+                    f'job "{target.name}" needs approval itself, so the rule would announce its '
+                    "own runs without end: name another job"
+                )
     entries = manifest.load(settings.manifest, catalog) if settings.manifest else {}
     path = settings.schedules
     timed = schedules.load(path, catalog, settings.celery_send) if path else ()

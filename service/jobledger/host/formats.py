@@ -11,7 +11,14 @@ log = logging.getLogger("jobledger")
 
 # The job options and the settings that need format 2. On a format-1 store, a process does not
 # start if one of them differs from its default.
-NEW_JOB_OPTIONS: tuple[str, ...] = ("priority", "max_running", "max_rate", "retry_backoff")
+NEW_JOB_OPTIONS: tuple[str, ...] = (
+    "priority",
+    "max_running",
+    "max_rate",
+    "retry_backoff",
+    "preview",
+    "approval",
+)
 NEW_SETTINGS: tuple[str, ...] = (
     "monitors",
     "inbox_jobs",

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Literal
 
 from jobledger.config.deployment import Deployment
-from jobledger.host import engines, formats, live_levels, monitoring, upkeep
+from jobledger.host import approvers, engines, formats, live_levels, monitoring, upkeep
 from jobledger.host.health import Health
 from jobledger.ledger.core import pauses
 from jobledger.ledger.core.formats import POLL_SECONDS
@@ -43,6 +43,8 @@ class Service:
 
     async def start(self) -> None:
         formats.refuse_new_features(self.ledger)
+        if self._role == "serve":
+            approvers.require_identities(self.ledger.deployment)
         if self.ledger.format > 1:
             await publish_limits(self.ledger)
         for warning in unsafe_settings(await self.ledger.store.inspect()):

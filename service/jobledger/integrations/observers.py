@@ -30,6 +30,7 @@ class Observed(Struct, frozen=True, array_like=True, gc=False):
     waiting_since: int
     started_at: int
     retries_left: bool
+    preview: bool = False
 
 
 class Observer(Protocol):
@@ -49,6 +50,7 @@ def observed(run: Run) -> Observed:
         waiting_since=next((it.time for it in waits), started_at),
         started_at=started_at,
         retries_left=run.failures <= run.policy.max_retries,
+        preview=run.preview,
     )
 
 

@@ -72,4 +72,5 @@ def _describe(attempt: Observed) -> dict[str, str | int]:
         "messaging.client.id": attempt.worker,
         "jobledger.queue": attempt.queue,
         "jobledger.attempt": attempt.attempt,
+        **({"jobledger.preview": True} if attempt.preview else {}),
     }

@@ -38,6 +38,8 @@ class Errors:
             scope.set_transaction_name(attempt.job, "task")
             for name in ("run_id", "job", "queue", "attempt", "worker"):
                 scope.set_tag(f"jobledger.{name}", str(getattr(attempt, name)))
+            if attempt.preview:
+                scope.set_tag("jobledger.preview", "true")
             if attempt.trace is not None:
                 scope.set_tag("jobledger.trace_id", attempt.trace.trace_id)
             yield partial(_report, attempt)

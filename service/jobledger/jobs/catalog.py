@@ -16,6 +16,7 @@ from jobledger.jobs import command, hooks, modules, parameters, signatures, webh
 from jobledger.jobs.decorator import MARK
 from jobledger.jobs.options import NAME_PATTERN, JobTable, Options, merge
 from jobledger.jobs.secret_values import describes_secret
+from jobledger.jobs.source_digests import SourceDigests
 from jobledger.jobs.validation import field_errors, sentence
 from jobledger.model import limits
 from jobledger.model.errors import ConfigError, Invalid, suggestion
@@ -48,8 +49,23 @@ class Job:
     function: Callable[..., Any]
     # The name under which `function` takes the context.
     context: str | None = None
+    # The SHA-256 of its module's file or its command's table, as they were at the import.
+    source_digest: str = ""
+
+    def require_preview(self) -> None:
+        """Refuses a preview of a job that would make its changes all the same."""
+        if not self.options.preview:
+            raise Invalid(
+                "no_preview",
+                f'job "{self.name}" has no preview: make it honour ctx.preview, and set '
+                "preview=True",
+            )
 
     def __post_init__(self) -> None:
+        if self.options.preview and self.context is None:
+            raise ValueError("with preview=True it must read ctx.preview: give it `ctx: Context`")
+        if self.options.approval and not self.source_digest:
+            raise ValueError("an approval is bound to the job's file: define the job in one")
         for name in self.options.limit_by:
             if name not in (names := self.parameters.names):
                 raise ValueError(
@@ -66,6 +82,9 @@ class Catalog:
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
         self.jobs: dict[str, Job] = {}
+        self._digests = SourceDigests()
+        if sources.defaults.preview:
+            raise ConfigError("preview is no default: set it on each job that honours ctx.preview")
         # Taken once, since a module may change the directory when it is imported.
         home = Path.cwd()
         os.environ.update(sources.variables)
@@ -99,15 +118,21 @@ class Catalog:
         inner = signatures.underlying(function)
         name = str(given.pop("name", signatures.name_of(function)))
         with self._defining(name):
+            is_django_task = "variant_of" in given
             table = self._table(name, given.pop("variant_of", name))
             is_async = inspect.iscoroutinefunction(function)
             if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
                 raise ValueError("a generator would never execute: return instead of yielding")
             options = self._options(is_async, Options(**given), table)
+            if options.preview and is_django_task:
+                raise ValueError("a Django task cannot read ctx.preview: write it as a @job")
             params, context = parameters.of_function(name, function)
             documented = inner if isinstance(function, partial) else function
             description = table.description or inspect.getdoc(documented) or ""
-            self.jobs[name] = Job(name, kind, description, options, params, function, context)
+            source = self._digests.of_function(function)
+            self.jobs[name] = Job(
+                name, kind, description, options, params, function, context, source
+            )
 
     def _table(self, name: str, original: str) -> JobTable:
         """The job's `[jobs.NAME]`. A job's variant for another queue falls back on the job's."""
@@ -122,7 +147,9 @@ class Catalog:
             function, params = command.define(name, table)
             options = self._options(False, table)
             self.jobs[name] = Job(
-                name, "command", table.description or "", options, params, function, command.CONTEXT
+                *(name, "command", table.description or "", options, params, function),
+                command.CONTEXT,
+                self._digests.of_command(table),
             )
 
     def _options(self, is_async: bool, *layers: Options) -> Options:

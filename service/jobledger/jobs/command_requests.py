@@ -38,6 +38,7 @@ class CommandRequests:
         saved = "" if self._ctx.checkpoint is None else self._ctx.checkpoint
         return {
             "JOBLEDGER_CHECKPOINT": saved if isinstance(saved, str) else json.dumps(saved),
+            "JOBLEDGER_PREVIEW": "1" if self._ctx.preview else "",
             "JOBLEDGER_REQUEST": f"/dev/fd/{self._their_requests}",
             "JOBLEDGER_ANSWER": f"/dev/fd/{self._their_answers}",
         }

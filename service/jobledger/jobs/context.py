@@ -52,13 +52,22 @@ class Canceled(BaseException):
 class Context:
     """A job's handle on its run. A test can call a job with a plain `Context()`."""
 
-    def __init__(self, run_id: str = "test", attempt: int = 1, *, checkpoint: Any = None) -> None:
+    def __init__(
+        self,
+        run_id: str = "test",
+        attempt: int = 1,
+        *,
+        checkpoint: Any = None,
+        preview: bool = False,
+    ) -> None:
         self.run_id = run_id
         self.job = "test"
         """The job's name."""
         self.attempt = attempt
         self.checkpoint: Any = checkpoint
         """What the run last saved, as JSON gives it back. None before its first save."""
+        self.preview = preview
+        """Whether the job must only say what it would do, and change nothing."""
         self.log = logging.getLogger("job")
         self._link: Link = NoWorker()
 

@@ -10,6 +10,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 MARK = "__jobledger_options__"
 # The global in which a module lists all that it has marked, so that no job goes missing silently.
 MARKED = "__jobledger_marked__"
+# The attribute in which a job has the name of the module that marked it.
+MARKED_IN = "__jobledger_marked_in__"
 
 
 class _Options(TypedDict, total=False):
@@ -31,6 +33,8 @@ class _Options(TypedDict, total=False):
     max_running: int
     max_rate: str
     limit_by: str | Sequence[str]
+    preview: bool
+    approval: bool
 
 
 @overload
@@ -54,6 +58,7 @@ def job(function: F | None = None, /, **options: Unpack[_Options]) -> F | Callab
         if not callable(function):
             raise TypeError(f"@job takes its options by name, as in @job(name={function!r})")
         setattr(function, MARK, own := dict(options))
+        setattr(function, MARKED_IN, module.get("__name__"))
         module.setdefault(MARKED, []).append((function, own))
         return function
 

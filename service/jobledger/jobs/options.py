@@ -43,6 +43,8 @@ class Options(Table):
     max_running: int | None = Field(None, ge=1, le=limits.MAX_RUNNING)
     max_rate: str | None = None
     limit_by: Annotated[tuple[str, ...], BeforeValidator(_as_tuple)] = ()
+    preview: bool = False
+    approval: bool = False
 
     @field_validator("max_rate")
     @classmethod

@@ -19,7 +19,7 @@ from jobledger.model.tls import accept_common_cas
 TIMEOUT_SECONDS = 15
 _WORTH_RETRYING = (408, 425, 429)
 # The delay doubles from the first to the longest, so these retries span more than a day.
-OPTIONS = {"adhoc": False, "retry_lost": True, "max_retries": 17}
+OPTIONS = {"adhoc": False, "retry_lost": True, "max_retries": 17, "approval": False}
 _FIRST_DELAY_SECONDS = 5
 _LONGEST_DELAY_SECONDS = 4 * 3600
 _LONGEST_RETRY_AFTER_SECONDS = 24 * 3600

@@ -42,6 +42,8 @@ class Subject(Stored, frozen=True):
 
     summary: str
     placeholders: dict[str, str | None]
+    # The identities of those who caused the trigger, and who so ask for the rule's run.
+    askers: tuple[str, ...] = ()
 
 
 class Digest(Stored, frozen=True):

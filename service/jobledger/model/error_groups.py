@@ -43,7 +43,7 @@ class _Frame(NamedTuple):
 
 
 def error_group(run: Run) -> str | None:
-    """The id of the run's group, in a store of any format. None unless the run has failed."""
+    """The id of the run's group, in a store of any format. None unless a real run has failed."""
     return run.error_group or derive_group(run)
 
 
@@ -57,7 +57,7 @@ def regrouped(before: Run | None, after: Run) -> Run:
 
 def derive_group(run: Run) -> str | None:
     """The id that today's rules give: from the job, the error's type, and its place or message."""
-    if run.state != "failed":
+    if run.state != "failed" or run.preview:
         return None
     error = run.error or Error("", "")
     # A time limit strikes wherever the job happens to be.

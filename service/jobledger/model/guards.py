@@ -51,12 +51,13 @@ def entry_version(job: str, shown_params: Raw) -> str:
 def guard_of(run: Run) -> Guard | None:
     """Derives a run's guard, if it has one.
 
-    A guard follows from its run until it is released, so a finish need not read it.
+    A guard follows from its run until it is released, so a finish need not read it. A rejected
+    run's is released from the start.
     """
     if run.once is None:
         return None
     outcome = run.state if run.finished else None
-    return Guard(
+    guard = Guard(
         run.once,
         run.id,
         run.job,
@@ -67,6 +68,10 @@ def guard_of(run: Run) -> Guard | None:
         releases=run.releases,
         entry_version=run.entry_version,
     )
+    if run.approval is None or (decision := run.approval.decision) is None or decision.approved:
+        return guard
+    reason = f"rejected: {decision.reason}" if decision.reason else "rejected"
+    return release(guard, decision.time, decision.by, reason)
 
 
 def release(guard: Guard, now: int, by: str, reason: str) -> Guard:

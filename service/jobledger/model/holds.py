@@ -11,7 +11,7 @@ from jobledger.model.run import WAITING, Priority, Run
 class Hold(NamedTuple):
     """A reason why a waiting run may not start. It names the lane in which the run waits."""
 
-    kind: Literal["resume", "runs", "job", "limit"]
+    kind: Literal["resume", "approval", "runs", "job", "limit"]
     key: str = ""
 
     @property
@@ -20,6 +20,7 @@ class Hold(NamedTuple):
 
 
 PAUSED: Final = Hold("resume")
+APPROVAL: Final = Hold("approval")
 AFTER_RUNS: Final = Hold("runs")
 
 
@@ -40,6 +41,8 @@ def hold_of(run: Run) -> Hold | None:
         return None
     if run.pause is not None:
         return PAUSED
+    if run.approval is not None and run.approval.decision is None:
+        return APPROVAL
     if run.awaiting is not None:
         return AFTER_RUNS
     if run.job_paused:

@@ -9,7 +9,18 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from jobledger.model.run import WAITING, Claim, Error, Pause, Progress, Run, State, Transition
+from jobledger.model.run import (
+    WAITING,
+    Approval,
+    Claim,
+    Decision,
+    Error,
+    Pause,
+    Progress,
+    Run,
+    State,
+    Transition,
+)
 from jobledger.model.text import NULL
 from jobledger.model.timeline import move
 from jobledger.model.timeline import revise as revise
@@ -108,11 +119,14 @@ def hand_back(run: Run, now: int, until: int, **fields: Any) -> Run:
         state=earlier[-1].state if earlier else "queued",
         attempt=run.attempt - 1,
         worker=None,
-        due_at=until,
         started_at=None if run.attempt == 1 else run.started_at,
         timeline=earlier,
-        **fields,
+        **{"due_at": until} | fields,
     )
+    if "approval" in fields:
+        cause = "its job's source has changed" if run.approval else "its job now needs that"
+        detail, by = f"waits for approval, since {cause}", run.worker or ""
+        waiting = move(replace(waiting, revision=run.revision), waiting.state, now, by, detail)
     if run.canceled_by is None:
         return _waiting(waiting, now)
     return _finish(replace(waiting, revision=run.revision), "canceled", now, run.canceled_by)
@@ -141,6 +155,24 @@ def resume(run: Run, now: int, by: str, reason: str | None) -> Run:
     """Lets a paused run go on, or withdraws the request to pause a running one."""
     resumed = move(run, run.state, now, by, _with_reason("resumed", reason), pause=None)
     return _due_from(resumed, now) if run.state in WAITING else resumed
+
+
+def approve(run: Run, approval: Approval, decision: Decision) -> Run:
+    """Ends a run's wait for approval."""
+    detail = _with_reason(f"approved with the source {approval.source[:12]}", decision.reason)
+    approval = replace(approval, decision=decision)
+    approved = move(run, run.state, decision.time, decision.by, detail, approval=approval)
+    return _due_from(approved, decision.time)
+
+
+def reject(run: Run, approval: Approval, decision: Decision) -> Run:
+    """Cancels a run that waits for approval. `guard_of` then gives its guard as released."""
+    return _finish(
+        *(run, "canceled", decision.time, decision.by, _with_reason("rejected", decision.reason)),
+        reason="rejected",
+        canceled_by=decision.by,
+        approval=replace(approval, decision=decision),
+    )
 
 
 def requeue(run: Run, now: int, **fields: Any) -> Run:

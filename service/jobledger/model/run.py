@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from jobledger.model.text import EMPTY_OBJECT, NULL
 
 State = Literal["queued", "running", "retrying", "succeeded", "failed", "canceled"]
-Origin = Literal["api", "manifest", "schedule", "automation", "reported", "child"]
+Origin = Literal["api", "manifest", "schedule", "automation", "reported", "child", "approval"]
 Priority = Literal["high", "normal", "low"]
 
 STATES: Final[tuple[State, ...]] = get_args(State)
@@ -63,6 +63,26 @@ class Pause(Stored, frozen=True):
     by: str
     time: int
     reason: str | None = None
+
+
+class Decision(Stored, frozen=True):
+    """Someone's approval or rejection of a run."""
+
+    approved: bool
+    by: str
+    time: int
+    reason: str | None = None
+
+
+class Approval(Stored, frozen=True):
+    """A run's latest request for approval."""
+
+    # The digest of the job's source. The run starts only with this one.
+    source: str
+    with_preview: bool = False
+    # Rises each time that a changed source makes the run wait again.
+    round: int = 1
+    decision: Decision | None = None
 
 
 class Awaiting(Stored, frozen=True):
@@ -176,6 +196,9 @@ class Run(Stored, frozen=True):
     fired: tuple[str, ...] = ()
     # Also in a format-1 store: if version 0.1 drops it, each attempt begins a trace of its own.
     trace: TraceContext | None = None
+    # The identities of those who asked for it, unless that is just `created_by`. If version 0.1
+    # drops them, that name stands for them.
+    askers: tuple[str, ...] = ()
 
     # The rest is new in format 2, and stays at its default in a format-1 store.
     format: int = 1
@@ -210,6 +233,9 @@ class Run(Stored, frozen=True):
     counted_apart: bool = False
     # The latest run that was submitted as this one's rerun.
     rerun_id: str | None = None
+    # The job is told to change nothing.
+    preview: bool = False
+    approval: Approval | None = None
     # Of a manifest entry's run: the digest of its job and parameters, for its guard to keep.
     entry_version: str | None = None
 
@@ -220,6 +246,10 @@ class Run(Stored, frozen=True):
     @property
     def executed(self) -> bool:
         return self.origin != "reported"
+
+    @property
+    def awaits_approval(self) -> bool:
+        return self.approval is not None and self.approval.decision is None and not self.finished
 
     @property
     def failures(self) -> int:

@@ -8,6 +8,7 @@ from jobledger.model.text import digest
 INDEXED_LABELS = 8
 # Runs with more labels than are indexed. A search by label reads this term too.
 MORE_LABELS = digest("more labels")
+AWAITS_APPROVAL = digest("awaits approval")
 
 
 def label_term(name: str, value: str) -> str:
@@ -30,7 +31,9 @@ def error_term(error_group: str) -> str:
 
 def terms(run: Run | None) -> list[str]:
     """The terms that the run is stored under."""
-    if run is None or run.format < 2 or not (run.labels or run.parent_id or run.error_group):
+    if run is None or run.format < 2:
+        return []
+    if not (run.labels or run.parent_id or run.error_group or run.approval):
         return []
     found = [label_term(*label) for label in islice(run.labels.items(), INDEXED_LABELS)]
     if len(run.labels) > INDEXED_LABELS:
@@ -41,6 +44,8 @@ def terms(run: Run | None) -> list[str]:
             found.append(child_term(run.parent_id))
     if run.error_group is not None:
         found.append(error_term(run.error_group))
+    if run.awaits_approval:
+        found.append(AWAITS_APPROVAL)
     return found
 
 

@@ -29,6 +29,8 @@ _FORMAT_2_FIELDS = {
     "after": "after",
     "start_by": "start_by",
     "rerun_id": "noting a rerun",
+    "preview": "a preview",
+    "approval": "approval",
     "entry_version": "noting what a manifest entry ran",
 }
 

@@ -1,4 +1,4 @@
-"""Reads from a run why an attempt was suspended, since when it was due, and its time left."""
+"""Reads from a run why it began or ceased to wait, since when it was due, and its time left."""
 
 from typing import Literal
 
@@ -14,10 +14,19 @@ def suspension_cause(before: Run, after: Run) -> Literal["snooze", "pause", "shu
     return "pause" if after.pause else "shutdown"
 
 
+def approval_event(before: Run | None, after: Run) -> str | None:
+    """`requested`, `approved` or `rejected`, if this write is one of those."""
+    if after.approval is None or after.awaits_approval == bool(before and before.awaits_approval):
+        return None
+    if (decision := after.approval.decision) is not None:
+        return "approved" if decision.approved else "rejected"
+    return "requested" if after.awaits_approval else None
+
+
 def first_due_at(run: Run) -> int:
     """Since when the run's first attempt could have started, but for workers and limits.
 
-    That is its `run_at`, or the end of a pause or of the runs in its `after`.
+    That is its `run_at`, its approval, or the end of a pause or of the runs in its `after`.
     """
     due_at = max(run.created_at, run.run_at or 0)
     for entry in run.timeline:

@@ -68,6 +68,12 @@ class JobHeld(Topic, frozen=True):
     job: str
 
 
+class ApprovalWanted(Topic, frozen=True):
+    """A run has begun to wait for approval."""
+
+    run_id: str
+
+
 class CancelFamily(Topic, frozen=True):
     """A run is to be canceled with its descendants. Its children up to `after` have been."""
 
@@ -95,6 +101,7 @@ Wakeup = (
     | WaitBegan
     | RunEnded
     | JobHeld
+    | ApprovalWanted
     | CancelFamily
 )
 
@@ -121,7 +128,9 @@ def permit_name(run: Run) -> str:
 
 def caused_by(before: Run | None, after: Run) -> list[Record]:
     """The wake-ups that go with one write of a run."""
-    if not (after.limit_key or after.awaited or after.awaiting or after.job_paused):
+    if not (
+        after.limit_key or after.awaited or after.awaiting or after.job_paused or after.approval
+    ):
         return []
     time = after.timeline[-1].time if after.timeline else after.created_at
     cause = after.id, str(after.revision)
@@ -131,6 +140,8 @@ def caused_by(before: Run | None, after: Run) -> list[Record]:
 def _wakeups(before: Run | None, after: Run) -> Iterator[Wakeup]:
     if before is None and after.awaiting is not None and not after.finished:
         yield WaitBegan(after.id)
+    if after.awaits_approval and not (before and before.awaits_approval):
+        yield ApprovalWanted(after.id)
     if after.awaited and _has_ended(after) and not (before and _has_ended(before)):
         yield RunEnded(after.id, after.created_at, after.state if after.finished else None)
     if before and before.limit_key and before.permit is not None and after.permit is None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from msgspec import Raw, json
+from msgspec import Raw, field, json
 
 from jobledger.model.changes import Record, RecordKey
 from jobledger.model.errors import Conflict
@@ -71,6 +71,8 @@ class WorkerStatus(Stored, frozen=True):
     problems: tuple[Problem, ...] = ()
     # The newest storage format that it understands.
     format: int = 1
+    # The digest of its source of each job that needs approval.
+    sources: dict[str, str] = field(default_factory=dict)
     # Someone has asked it to drain, which it learns at its next heartbeat.
     drain_asked: bool = False
 

@@ -27,6 +27,7 @@ class Options(TypedDict, total=False):
     after: Iterable[Run | EndedRun | None]
     attempt: int
     interrupt: bool
+    preview: bool
 
 
 class Runner:
@@ -75,6 +76,7 @@ class Runner:
             None if checkpoint is None else Save(as_checkpoint(checkpoint)),
             self._after,
             interrupt=self._options.get("interrupt", False),
+            preview=self._options.get("preview", False),
         )
 
     def _execute(self, worker: StandIn, call: JobCall, loop: asyncio.Runner) -> None:

@@ -39,6 +39,7 @@ class Run:
     log: list[LogLine] = field(default_factory=list, repr=False)
     checkpoints: list[Any] = field(default_factory=list)
     children: list[Child] = field(default_factory=list)
+    preview: bool = False
 
     @property
     def messages(self) -> list[str]:

@@ -43,10 +43,13 @@ class StandIn:
         after: Sequence[EndedRun | None],
         *,
         interrupt: bool,
+        preview: bool,
     ) -> None:
-        """Raises a `Refusal` if the parameters do not fit the job."""
+        """Raises a `Refusal` if the parameters do not fit the job, or it has no preview."""
         self._catalog = _OneJob(function)
         self._job = job = self._catalog.job
+        if preview:
+            job.require_preview()
         self._params = job.parameters.check(params)
         self._checkpoint = save.checkpoint if save else text.NULL
         self._after = after
@@ -54,7 +57,7 @@ class StandIn:
         self._saved = {bytes(self._checkpoint)}
         self._has_saved = self._stopping = False
         self._fault: str | None = None
-        self.run = Run(_new_id(), job.name, text.parse_json(self._params.shown))
+        self.run = Run(_new_id(), job.name, text.parse_json(self._params.shown), preview=preview)
 
     def attempts(self, first: int) -> Iterator[JobCall]:
         """One call, and another each time that `settle` has been given an interrupted one."""
@@ -62,7 +65,16 @@ class StandIn:
         secrets = self._job.parameters.secrets(params)
         for run.attempt in range(first, first + _MOST_INTERRUPTIONS + 1):
             self._has_saved = self._stopping = False
-            start = Start(0, run.id, run.attempt, run.job, params, secrets, self._checkpoint)
+            start = Start(
+                0,
+                run.id,
+                run.attempt,
+                run.job,
+                params,
+                secrets,
+                self._checkpoint,
+                preview=run.preview,
+            )
             yield JobCall(self._catalog, _Notes(run), self, start)
             if self._fault is not None:
                 raise AssertionError(f'job "{run.job}" does not resume: {self._fault}')
@@ -103,6 +115,8 @@ class StandIn:
                 params = text.parse_json(sent)
                 if (job := _imported_job(name, self._job)) is not None:
                     job.parameters.check(params)
+                    if self.run.preview:
+                        job.require_preview()
                 self.run.children.append(child := Child(_new_id(), name, params, options))
                 return Answer(text.exact_json(child.id))
             case ReadAfter(page):

@@ -14,6 +14,7 @@ from jobledger.integrations import observers
 from jobledger.jobs.catalog import Job
 from jobledger.jobs.requests import Answer, AnyRequest
 from jobledger.ledger.core.ledger import Ledger
+from jobledger.ledger.flow.approvals import source_holds
 from jobledger.ledger.flow.late_holds import late_holds
 from jobledger.model import lifecycle
 from jobledger.model.errors import Refusal
@@ -68,12 +69,13 @@ class Attempt:
         """`child` is a slot that was taken from `pool`, if it had one."""
         outcome, holds = None, {}
         try:
-            if self._job and not (holds := await late_holds(self._ledger, self._job, self.run)):
+            if self._job and not (holds := await self._holds(self._job, child)):
                 await self._prepare()
                 if child is None or not child.usable:
                     unusable, child = child, None
                     child = await self._another_slot(pool, unusable)
-                if self._may_start and child is not None:
+                    holds = await self._holds(self._job, child)
+                if not holds and self._may_start and child is not None and child.usable:
                     outcome = await self._call(child)
         finally:
             self._child = None
@@ -108,6 +110,15 @@ class Attempt:
     @property
     def _may_start(self) -> bool:
         return not self._lease.lost and self._verdict is None and lifecycle.may_execute(self.run)
+
+    async def _holds(self, job: Job, child: Child | None) -> dict[str, Any]:
+        """The fields with which the run must be handed back. Empty if `child` may execute it."""
+        ledger, run = self._ledger, self.run
+        holds = await late_holds(ledger, job, run)
+        if child is not None and (job.options.approval or run.approval or run.preview):
+            source = child.source_digests.get(job.name, job.source_digest)
+            holds |= await persist(lambda: source_holds(ledger, job, run, source))
+        return holds
 
     async def _prepare(self) -> None:
         # After a slow claim, the run may be another worker's by now.

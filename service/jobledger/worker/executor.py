@@ -200,4 +200,15 @@ class Executor:
             draining=self._draining,
             problems=self.problems(),
             format=FORMAT_VERSION,
+            sources=self._sources(),
         )
+
+    def _sources(self) -> dict[str, str]:
+        """The source digest of each job that needs approval, from the pool that executes it."""
+        return {
+            name: digest
+            for name, job in self._ledger.deployment.catalog.jobs.items()
+            if job.options.approval
+            for pool in self._pools
+            if pool.shared == job.options.shared and (digest := pool.source_digests.get(name))
+        }

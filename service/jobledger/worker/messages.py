@@ -50,6 +50,7 @@ class Start(Message, frozen=True):
     sent_at: int = 0
     # Only for a child that observes.
     observed: Observed | None = None
+    preview: bool = False
 
 
 class Stop(Message, frozen=True):
@@ -57,6 +58,12 @@ class Stop(Message, frozen=True):
 
     ticket: int
     why: Stopping
+
+
+class Imported(Message, frozen=True):
+    """Tells the worker each job's source digest. The files may have changed since it started."""
+
+    source_digests: dict[str, str]
 
 
 class Ready(Message, frozen=True):
@@ -112,7 +119,7 @@ class Note(Struct, frozen=True, array_like=True, gc=False):
 _encode = json.Encoder().encode
 decode_setup = json.Decoder(Setup).decode
 decode_order = json.Decoder(Start | Stop).decode
-decode_answer = json.Decoder(Ready | Done).decode
+decode_answer = json.Decoder(Imported | Ready | Done).decode
 decode_note = json.Decoder(Note).decode
 decode_ask = json.Decoder(Ask).decode
 decode_reply = json.Decoder(Reply | Levels).decode

@@ -24,6 +24,8 @@ class Pool:
         self.slots = settings.shared_concurrency if shared else settings.concurrency
         # Whether any child has ever become ready.
         self.started = False
+        # Those of the child that became ready last.
+        self.source_digests: dict[str, str] = {}
         self._sources = deployment.catalog.sources.model_dump_json(exclude_unset=True)
         self._children_wanted = 1 if shared else self.slots
         self._levels: Mapping[str, int] = {}
@@ -102,7 +104,7 @@ class Pool:
             child = Child(shared=self.shared, on_exit=self._forget)
             self._children.add(child)
             if (failure := await self._start(child)) is None:
-                pause, self.started = 0.5, True
+                pause, self.started, self.source_digests = 0.5, True, child.source_digests
                 self._failures.pop(keeper, None)
                 withdrawn = self._serving[child] = asyncio.Event()
                 self._offer(child, self.slots - self._lent if self.shared else 1)

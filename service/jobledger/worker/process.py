@@ -65,6 +65,8 @@ class Child(asyncio.Protocol):
         self.attempts_started = 0
         # Of earlier runs, whose threads may yet write them straight to descriptor 1 or 2.
         self.earlier_secrets: frozenset[str] = frozenset()
+        # Of each job, as this child imported it.
+        self.source_digests: dict[str, str] = {}
         self._on_exit = on_exit
         self._loop = asyncio.get_running_loop()
         self._ready: asyncio.Future[bool] = self._loop.create_future()
@@ -104,7 +106,8 @@ class Child(asyncio.Protocol):
         outcome: asyncio.Future[Outcome] = self._loop.create_future()
         self._active[ticket] = _Active(listener, on_request, outcome, hidden)
         told = run.id, run.attempt, run.job, run.params, hidden, run.checkpoint, monotonic_ns()
-        self._send(messages.Start(ticket, *told, observed(run) if self._observes else None))
+        facts = observed(run) if self._observes else None
+        self._send(messages.Start(ticket, *told, facts, run.preview))
         return ticket, outcome
 
     def stop(self, ticket: int, why: messages.Stopping) -> None:
@@ -143,6 +146,8 @@ class Child(asyncio.Protocol):
             if isinstance(answer, messages.Ready):
                 self._observes = answer.observes
                 self._set_ready(True)
+            elif isinstance(answer, messages.Imported):
+                self.source_digests = answer.source_digests
             elif answer.ticket in self._active:
                 self._done(answer)
 

@@ -2,7 +2,7 @@
 
 from django.conf import settings
 
-from jobledger.jobs.decorator import MARK, MARKED
+from jobledger.jobs.decorator import MARK, MARKED, MARKED_IN
 
 
 def _define_jobs() -> None:
@@ -16,6 +16,7 @@ def _define_jobs() -> None:
                 function = execution.as_function(sent, type(it))
                 own = discovery.job_name(task, task.queue_name)
                 setattr(function, MARK, {"name": name, "queue": queue, "variant_of": own})
+                setattr(function, MARKED_IN, task.func.__module__)
                 globals().setdefault(f"job {name}", function)
 
 

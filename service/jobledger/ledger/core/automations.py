@@ -53,10 +53,14 @@ class Automations:
         self._clock = clock
 
     def pending(self, run: Run) -> list[Rule]:
-        """The rules that match the run and have not fired for it."""
-        if not self._rules or _is_firing(run):
+        """The rules that match the run and have not fired for it. A preview fires none."""
+        if not self._rules or run.preview:
             return []
-        return [it for it in self._rules if it.concerns(run) and _mark(it, run) not in run.fired]
+        rules: Sequence[Rule] = self._rules
+        if _is_firing(run):
+            # So that rules cannot fire each other for ever.
+            rules = [it for it in rules if it.announces_approval]
+        return [it for it in rules if it.concerns(run) and _mark(it, run) not in run.fired]
 
     async def fire_for_run(self, run: Run, room: int = CHANGE_ROWS) -> tuple[Run, Change]:
         """The firings that fit in `room` rows, and the run with their rules marked as fired."""
@@ -179,6 +183,7 @@ class Automations:
         if rule.task is not None:
             return self._sending(rule.task_call(params), by, now, fields)
         job = self._catalog.jobs[rule.target]
+        fields["askers"] = trigger.subject.askers
         drafted = partial(drafts.draft, job, "automation", by, now, **fields)
         draft = drafted(params=None)
         try:
@@ -231,6 +236,8 @@ def _is_firing(run: Run) -> bool:
 
 def _mark(rule: Rule, run: Run) -> str:
     """The rule's entry in `run.fired`. A reported run that failed can still turn out a success."""
+    if rule.announces_approval and run.approval is not None:
+        return f"{rule.name}:{run.approval.round}"
     notes_failure = rule.on == "job.recovered" and run.state == "failed"
     return f"{rule.name}:failed" if notes_failure else rule.name
 

@@ -1,6 +1,7 @@
 """Drafts a new run from its job's options. Every origin of executed runs starts here."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Raw
@@ -10,9 +11,10 @@ from pydantic_core import to_jsonable_python
 from jobledger.config.settings import Settings
 from jobledger.jobs.catalog import Job
 from jobledger.jobs.parameters import Params
+from jobledger.model import approvals
 from jobledger.model.ids import new_id
 from jobledger.model.reported import celery_sends
-from jobledger.model.run import Origin, Policy, Run
+from jobledger.model.run import Approval, Origin, Policy, Run
 from jobledger.model.text import digest
 
 # This many of a limit key's digits stand for the job and its `limit_by`, and the rest for values.
@@ -27,12 +29,25 @@ def draft(
     *,
     params: Params | None,
     retention_days: float = 0,
+    askers: Sequence[str | None] = (),
+    preview: bool = False,
     **fields: Any,
 ) -> Run:
     """Builds a new run of `job`, which is not yet stored.
 
     `params` is None if they were refused. `retention_days` applies if the job sets none.
+    `askers` are the identities of all who asked for it, and who so may not approve it.
     """
+    policy = job.options.policy(retention_days)
+    if preview:
+        job.require_preview()
+        # It spends no guard, and takes no lock.
+        fields |= {"preview": True, "once": None}
+        policy = replace(policy, exclusive=False)
+    elif job.options.approval:
+        fields["approval"] = Approval(job.source_digest, job.options.preview)
+    if any(askers) and (known := approvals.distinct(askers)) != approvals.named(by):
+        fields["askers"] = known
     if params is not None:
         key = limit_key(job, params.exact)
         fields |= {"params": params.exact, "masked_params": params.masked, "limit_key": key}
@@ -42,7 +57,7 @@ def draft(
         origin,
         now,
         queue=job.options.queue,
-        policy=job.options.policy(retention_days),
+        policy=policy,
         created_by=by,
         priority=fields.pop("priority", None) or job.options.priority,
         **fields,

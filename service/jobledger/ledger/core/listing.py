@@ -44,6 +44,7 @@ class Filter:
     # Text in the id, job, parameters, result or error.
     q: str | None = None
     error_group: str | None = None
+    preview: bool | None = None
 
     def may_fit(self, entry: Run | Summary) -> bool:
         """The tests that an index entry is enough for."""
@@ -66,6 +67,7 @@ class Filter:
             self.may_fit(run)
             and self.parent_id in (None, run.parent_id)
             and self.worker in (None, run.worker)
+            and self.preview in (None, run.preview)
             and (self.error_group is None or self.error_group == error_group(run))
             and (not self.q or search.mentions(run, self.q))
         )
@@ -208,6 +210,8 @@ def _indexes(wanted: Filter, order: Order, *, has_terms: bool) -> list[Index]:
         return [Index("term", term(wanted.parent_id))]
     if has_terms and wanted.error_group is not None:
         return [Index("term", terms.error_term(wanted.error_group))]
+    if has_terms and wanted.waiting_for == "approval":
+        return [Index("term", terms.AWAITS_APPROVAL)]
     # Unfinished runs are few, so their state narrows a list more than a label or a job does.
     states = WAITING if wanted.waiting_for else wanted.states
     is_few = bool(states) and not states & FINISHED

@@ -50,6 +50,10 @@ class Metrics:
             "suspensions", "Attempts that ended in a snooze, pause or shutdown.", _JOB, "cause"
         )
         self.pauses = self._counter("run_pauses", "Requests to pause a run.", _JOB)
+        self.previews = self._counter("previews", "Previews ended.", _JOB, "state")
+        self.approvals = self._counter(
+            "approvals", "Requests for approval, and their decisions.", _JOB, "event"
+        )
         self.bulk_runs = self._counter(
             "bulk_runs", "Runs that bulk actions reached.", "action", "outcome"
         )
@@ -101,6 +105,13 @@ class Metrics:
         return job
 
     def transition(self, before: Run | None, after: Run) -> None:
+        if after.preview:
+            # Apart from real runs, so that a failed preview raises no alert.
+            if after.finished and not (before and before.finished):
+                self.previews.labels(self.job_label(after.job), after.state).inc()
+            return
+        if after.approval is not None and (event := waiting.approval_event(before, after)):
+            self.approvals.labels(self.job_label(after.job), event).inc()
         if after.pause is not None and before is not None and before.pause is None:
             self.pauses.labels(self.job_label(after.job)).inc()
         if before is not None and before.state == after.state:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from msgspec import json
+from msgspec.structs import replace
 
 from jobledger.config.automations import Rule
 from jobledger.ledger.core import views, waits
 from jobledger.ledger.core.pauses import Pauses
-from jobledger.model import limits, text
+from jobledger.model import approvals, limits, text
 from jobledger.model.alerts import Digest, Group, Subject
 from jobledger.model.run import Run
 from jobledger.model.workers import WorkerStatus
@@ -48,19 +49,26 @@ def of_run(run: Run, now: int, pauses: Pauses) -> Trigger:
         return view
 
     summary = f"{run.job} is {run.state}" if not run.finished else f"{run.job} {run.state}"
-    if run.error is not None:
+    identity: tuple[str, ...] = run.id, str(run.created_at)
+    if run.approval is not None and run.awaits_approval:
+        summary = f"{run.job} waits for approval"
+        # A changed source makes it wait again, which is announced again.
+        identity += (str(run.approval.round),)
+    elif run.error is not None:
         summary += f": {run.error.type}: {text.storable(run.error.message, 300)}"
     placeholders = {"run.id": run.id, "run.job": run.job, "run.state": run.state}
     subject = Subject(
-        f"{summary} (run {run.id})", {**placeholders, "reason": run.reason, "worker": run.worker}
+        f"{summary} (run {run.id})",
+        {**placeholders, "reason": run.reason, "worker": run.worker},
+        approvals.askers_of(run) + approvals.named(run.canceled_by),
     )
     page = f"runs/{quote(run.id, safe='')}"
-    return Trigger((run.id, str(run.created_at)), subject, data, page, run)
+    return Trigger(identity, subject, data, page, run)
 
 
 def of_recovery(success: Trigger, run: Run) -> Trigger:
     summary = f"{run.job} recovered (run {run.id})"
-    return success._replace(subject=Subject(summary, success.subject.placeholders))
+    return success._replace(subject=replace(success.subject, summary=summary))
 
 
 def of_worker(worker: WorkerStatus, revision: int) -> Trigger:
@@ -84,7 +92,7 @@ def of_digest(rule: Rule, it: Digest) -> Trigger:
     }
     where = " in several groups" if it.group is None else ""
     summary = f"{it.count:,} more followed{where}. The last: {it.last.summary}"
-    subject = Subject(summary, it.last.placeholders)
+    subject = replace(it.last, summary=summary)
     page = _group_page(rule, it.group or {})
     return Trigger(("digest", it.identity), subject, lambda: data, page, digest=it)
 
@@ -122,6 +130,8 @@ def _group_page(rule: Rule, group: Group) -> str:
     if "error_group" in query:
         # An error group is of one job's failed runs.
         query.pop("job", None)
+    elif rule.announces_approval:
+        query["waiting_for"] = "approval"
     elif rule.ends_run:
         query["state"] = "succeeded" if rule.on == "job.recovered" else rule.on.removeprefix("run.")
     return f"runs?{urlencode(query)}"

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, overload
 
 from pydantic import ConfigDict
 
-from jobledger.model import guards, logs, run, waiting, workers
+from jobledger.model import approvals, guards, logs, run, waiting, workers
 from jobledger.model.error_groups import error_group
 from jobledger.model.run import State
 from jobledger.model.text import NULL
@@ -65,7 +65,7 @@ class WaitingFor(View):
     """Why a run has not started."""
 
     kind: str
-    """resume, runs, time, limit or worker. More may come."""
+    """resume, approval, runs, time, limit or worker. More may come."""
     detail: str
     """The reason in words."""
     until: datetime | None
@@ -86,6 +86,32 @@ class Pause(View):
 
 
 @dataclass(slots=True)
+class Approval(View):
+    """A run's latest request for approval, and what became of it."""
+
+    status: str
+    """waiting, approved or rejected; or withdrawn, if the run ended undecided. More may come."""
+    digest: str
+    """Send it to approve. It is of this run's parameters and of `source_digest`."""
+    source_digest: str
+    """The SHA-256 of the job's module file or command table. The run starts only with this one."""
+    preview_id: str | None
+    """The preview that runs by itself, if the job has one. It is stored a moment after the run."""
+    by: str | None
+    """Who decided."""
+    time: datetime | None
+    reason: str | None
+
+    @classmethod
+    def of(cls, of: run.Run, it: run.Approval) -> "Approval":
+        covers = approvals.digest_of(of, it), it.source, approvals.preview_id(of)
+        if (decision := it.decision) is None:
+            return cls("withdrawn" if of.finished else "waiting", *covers, None, None, None)
+        status = "approved" if decision.approved else "rejected"
+        return cls(status, *covers, decision.by, moment(decision.time), decision.reason)
+
+
+@dataclass(slots=True)
 class Run(View):
     """One request to execute a job, with one or more attempts."""
 
@@ -95,9 +121,10 @@ class Run(View):
     state: State
     reason: str | None
     """Why it failed: error, soft_time_limit, hard_time_limit or worker_lost. Why the service
-    canceled it: dependency or expired. More may come."""
+    canceled it: dependency, expired or rejected. More may come."""
     origin: str
-    """api, manifest, schedule, automation, child or reported. More may come."""
+    """api, manifest, schedule, automation, child or reported; or approval, for the preview of a
+    run that waits for that. More may come."""
     params: Json
     """As they were sent, with secrets masked."""
     result: Json
@@ -136,9 +163,13 @@ class Run(View):
     """The trace that it was submitted in, from the header `traceparent`."""
     rerun_id: str | None
     """Its latest rerun, which may be gone by now. A bulk rerun skips a run that has one."""
+    preview: bool
+    """Whether the job was told to change nothing."""
+    approval: Approval | None
+    """Null unless it needs or needed approval."""
     actions: Sequence[str]
-    """What this caller may do to it now: cancel, pause, resume, rerun, rerun_from_checkpoint or
-    delete. More may come."""
+    """What this caller may do to it now: cancel, pause, resume, rerun, rerun_from_checkpoint,
+    approve, reject or delete. More may come."""
 
     @classmethod
     def of(cls, it: run.Run, waiting_for: WaitingFor | None, actions: Sequence[str] = ()) -> "Run":
@@ -176,6 +207,8 @@ class Run(View):
             error_group(it),
             it.trace.trace_id if it.trace else None,
             it.rerun_id,
+            it.preview,
+            Approval.of(it, it.approval) if it.approval else None,
             actions,
         )
 

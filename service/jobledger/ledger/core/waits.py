@@ -7,7 +7,7 @@ from jobledger.ledger.core.views import WaitingFor, moment
 from jobledger.model.holds import hold_of
 from jobledger.model.run import WAITING, Pause, Run
 
-WaitKind = Literal["resume", "runs", "time", "limit", "worker"]
+WaitKind = Literal["resume", "approval", "runs", "time", "limit", "worker"]
 
 
 def waiting_for(run: Run, now: int, pauses: Pauses) -> WaitingFor | None:
@@ -16,6 +16,9 @@ def waiting_for(run: Run, now: int, pauses: Pauses) -> WaitingFor | None:
         return None
     if run.pause is not None:
         return WaitingFor("resume", _paused_by(run.pause), None)
+    if run.approval is not None and run.awaits_approval:
+        again = " again, since its job's source has changed" if run.approval.round > 1 else ""
+        return WaitingFor("approval", f"someone else must approve it{again}", None)
     if (awaiting := run.awaiting) is not None:
         detail = f"{awaiting.left:,} of the {awaiting.total:,} runs before it must still end"
         one = "the run before it must still end"

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.listing import sweep_records
-from jobledger.model import alerts
+from jobledger.model import alerts, approvals
 from jobledger.model.alerts import Cooldown, Digest, Tally
 from jobledger.model.changes import Change, Record, RecordKey, RecordWrite
 from jobledger.model.indexes import Span
@@ -80,8 +80,11 @@ async def _added_to_digest(
     new = Digest(
         rule, cooldown.group, oldest.id, len(wakeups), oldest.time, newest.time, last.subject
     )
+    askers = [asker for _, it in ordered for asker in it.subject.askers]
     if stored := await ledger.record(key := alerts.digest_key(rule, cooldown)):
         old = alerts.read_digest(stored)
+        askers += old.last.askers
         latest = new if new.last_at >= old.last_at else old
         new = replace(latest, count=old.count + new.count, first_at=min(old.first_at, new.first_at))
+    new = replace(new, last=replace(new.last, askers=approvals.distinct(askers)))
     return alerts.rewrite(key, stored, cooldown.end + SETTLE, new)

@@ -11,7 +11,7 @@ from typing import Any
 
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.listing import sweep, sweep_records
-from jobledger.ledger.flow import dependencies, descendants, digests, limits, pauses
+from jobledger.ledger.flow import approvals, dependencies, descendants, digests, limits, pauses
 from jobledger.model import lifecycle
 from jobledger.model.changes import Record
 from jobledger.model.indexes import ALARM, Index, Span
@@ -21,6 +21,7 @@ from jobledger.model.run import Run
 from jobledger.model.times import MAX_TIME, later
 from jobledger.model.unreadable import Unreadable
 from jobledger.model.wakeups import (
+    ApprovalWanted,
     CancelFamily,
     JobHeld,
     LimitsChanged,
@@ -91,6 +92,8 @@ class Waker:
                 done = await dependencies.end_waits(ledger, wakeups)
             case JobHeld(job):
                 done = await pauses.release_held_runs(ledger, job)
+            case ApprovalWanted(run_id):
+                done = await approvals.begin_approval(ledger, run_id)
             case CancelFamily() as family:
                 done = await descendants.cancel_family(ledger, family)
             case Suppressed():

@@ -57,7 +57,7 @@ def configured(ledger: Ledger) -> list[JobMonitor]:
 async def started_runs(
     ledger: Ledger, job: str, since: int = 0, until: int = MAX_TIME
 ) -> AsyncIterator[Run]:
-    """The job's runs, newest first, without monitors' reports and runs that have yet to start."""
+    """The job's runs, newest first, without previews, monitors' reports and unstarted runs."""
     span = Span(_ENTRIES_AT_ONCE, since=since, until=until)
     async for entries in sweep(ledger, Index("job", job), span):
         now = ledger.clock()
@@ -66,7 +66,9 @@ async def started_runs(
         ]
         for id in ids:
             run = await ledger.find_readable(id)
-            if run is not None and (run.state != "queued" or run.started_at is not None):
+            if run is None or run.preview or run.reason == "rejected":
+                continue
+            if run.state != "queued" or run.started_at is not None:
                 yield run
 
 
@@ -165,7 +167,7 @@ class MonitorChecker:
     async def _check_run(self, monitor: JobMonitor, id: str, latest: int, now: int) -> None:
         """Reports the run as overdue if it started by `latest`."""
         run = await self._ledger.find_readable(id)
-        if run is None or run.state != "running" or (run.started_at or 0) > latest:
+        if run is None or run.preview or run.state != "running" or (run.started_at or 0) > latest:
             return
         # Without a lease to show that it lives, it may have ended unheard during an outage.
         if (run.due_at or 0) <= now and await self._watched_since(monitor) > latest:

@@ -11,8 +11,9 @@ from jobledger.config import celery_tasks
 from jobledger.config.tokens import Caller
 from jobledger.ledger.core import rights, views, waits
 from jobledger.ledger.core.ledger import Ledger
+from jobledger.model import approvals
 from jobledger.model.builtin import BULK_JOB
-from jobledger.model.errors import Conflict, Invalid, Refusal, StoreUnavailable
+from jobledger.model.errors import Conflict, Forbidden, Invalid, Refusal, StoreUnavailable
 from jobledger.model.guards import guard_key, read_guard
 from jobledger.model.reported.celery_events import UNKNOWN_QUEUE
 from jobledger.model.reported.report import report_of
@@ -82,6 +83,18 @@ _RERUN_ALREADY = Obstacle("already_rerun", "run {run.id} was already rerun as {r
 _MAY_YET_SUCCEED = Obstacle("run_unfinished", "run {run.id} is {run.state}, and may yet succeed")
 _CANCELING = Obstacle("already_canceled", "run {run.id} was already told to stop")
 _NOT_ALLOWED = Obstacle("not_allowed", "its author has no right to do this to run {run.id}")
+_NO_PREVIEW = Obstacle(
+    "no_preview", 'run {run.id} is a preview, and job "{job}" no longer has one', Invalid
+)
+_NOT_APPROVER = Obstacle(
+    "not_approver", 'you may not decide on runs of job "{job}": that takes `approves`', Forbidden
+)
+_OWN_REQUEST = Obstacle(
+    "own_request",
+    "you asked for run {run.id}, or for a run that led to it: someone else must approve it",
+    Forbidden,
+)
+_NO_APPROVAL = Obstacle("not_awaiting_approval", "run {run.id} does not wait for approval")
 
 
 def refuse(obstacle: Obstacle | None, run: Run) -> None:
@@ -111,6 +124,21 @@ def against_delete(run: Run) -> Obstacle | None:
     return None if run.finished else _UNFINISHED
 
 
+def against_decision(caller: Caller, run: Run) -> Obstacle | None:
+    """What forbids both approving and rejecting."""
+    if not caller.approves(run.job):
+        return _NOT_APPROVER
+    if run.awaits_approval:
+        return None
+    return _FINISHED if run.finished else _NO_APPROVAL
+
+
+def against_own_approval(caller: Caller, run: Run) -> Obstacle | None:
+    # By name too, since that is all that is known of some who asked.
+    own = {caller.identity, *approvals.named(caller.name)}
+    return None if own.isdisjoint(approvals.askers_of(run)) else _OWN_REQUEST
+
+
 def against_rerun(ledger: Ledger, run: Run, *, from_checkpoint: bool) -> Obstacle | None:
     if not run.executed:
         return _against_resend(ledger, run) or (_NO_CHECKPOINT if from_checkpoint else None)
@@ -127,8 +155,10 @@ def against_rerun(ledger: Ledger, run: Run, *, from_checkpoint: bool) -> Obstacl
         return _NOT_STOPPED
     if (job := ledger.deployment.catalog.jobs.get(run.job)) is None:
         return _UNKNOWN_JOB
+    if run.preview and not job.options.preview:
+        return _NO_PREVIEW
     # A child's job need not be ad hoc, and yet a failed child must be able to run again.
-    exempt = job.kind == "webhook" or run.origin in ("manifest", "child")
+    exempt = job.kind == "webhook" or run.origin in ("manifest", "child", "approval")
     if not (exempt or ledger.deployment.is_adhoc(job)):
         return NOT_ADHOC
     holds_lock = run.policy.exclusive and job.options.exclusive and not run.finished
@@ -207,6 +237,10 @@ def _offered(ledger: Ledger, caller: Caller, run: Run) -> Iterator[str]:
             yield "rerun"
         if not against_rerun(ledger, run, from_checkpoint=True):
             yield "rerun_from_checkpoint"
+    if run.approval and caller.may("read", run.job) and not against_decision(caller, run):
+        if not against_own_approval(caller, run):
+            yield "approve"
+        yield "reject"
     if rights.allows(caller, "admin", run) and not against_delete(run):
         yield "delete"
 

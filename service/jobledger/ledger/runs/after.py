@@ -43,6 +43,10 @@ async def with_awaiting(ledger: Ledger, caller: Caller, draft: Run) -> Run:
                 message = f'there is no run "{ids[position]}": it never existed, or is gone'
                 field = FieldError(f"after.{position}", message)
                 raise Invalid("unknown_run", f"after: {message}", fields=[field])
+            if run.preview and not draft.preview:
+                message = f"run {run.id} is a preview, and only a preview can wait for one"
+                field = FieldError(f"after.{position}", message)
+                raise Invalid("after_preview", f"after: {message}", fields=[field])
             if run.state == "succeeded" or (run.finished and draft.after_failure == "run"):
                 ended |= 1 << position
     awaiting = Awaiting(len(ids), f"{ended:x}")

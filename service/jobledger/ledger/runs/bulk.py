@@ -200,7 +200,7 @@ class Execution:
         # An attempt that was lost before its checkpoint may have made it already.
         if old.rerun_id != (id := self._rerun_id(old.id)):
             self.selection.check(old)
-            run = submit.draft_rerun(self._ledger, old, self.plan.author.name, id=id)
+            run = submit.draft_rerun(self._ledger, old, self.plan.author, id=id)
             mark = submit.RerunMark(self._ledger, old, run, self.selection.check)
             await accept(self._ledger, run, mark, self.plan.author)
 

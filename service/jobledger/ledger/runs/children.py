@@ -44,7 +44,12 @@ class Children:
             await ledger.store_format.refresh()
         ledger.require_format("ctx.submit")
         job = ledger.deployment.catalog.get(request.job)
-        draft = draft_request(ledger, job, request, "child", parent.created_by, parent_id=parent.id)
+        request.preview = parent.preview
+        draft = draft_request(
+            *(ledger, job, request, "child", parent.created_by),
+            parent_id=parent.id,
+            askers=parent.askers,
+        )
         if parent.checkpoint != self._checkpoint:
             self._checkpoint, self._counts = parent.checkpoint, Counter()
         asked = [job.name, request.params, text.parse_json(parent.checkpoint)]

@@ -29,6 +29,8 @@ class ManifestEntry(views.View):
     job: str
     params: views.Json
     can_run: bool
+    can_preview: bool
+    """Whether its job has a preview, which may run also when the guard is spent."""
     guard: views.Guard | None
     """Who ran it and when. It stays after the run's history is gone."""
     run: views.Run | None
@@ -126,6 +128,7 @@ async def _entry(ledger: Ledger, caller: Caller, entry: Entry) -> ManifestEntry:
         entry.job.name,
         entry.params.shown,
         can_run,
+        entry.job.options.preview,
         views.Guard.of(guard) if guard else None,
         await actions.show(ledger, caller, run) if run and rights.sees(caller, run) else None,
         can_release,

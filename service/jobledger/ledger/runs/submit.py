@@ -14,7 +14,7 @@ from jobledger.ledger.core import drafts, rights
 from jobledger.ledger.core.ledger import Ledger, run_not_found
 from jobledger.ledger.runs import actions, after
 from jobledger.ledger.runs.accept import accept, with_key
-from jobledger.model import effects, lifecycle, limits, text, traces
+from jobledger.model import approvals, effects, lifecycle, limits, text, traces
 from jobledger.model.changes import Change
 from jobledger.model.errors import Conflict, FieldError, Invalid, NotFound, TooLarge, suggestion
 from jobledger.model.guards import MANIFEST_PREFIX
@@ -38,6 +38,7 @@ class Request:
     # The W3C headers of the span that submits. They are no part of an idempotency key's request.
     traceparent: str | None = None
     tracestate: str | None = None
+    preview: bool = False
 
 
 async def submit(
@@ -45,8 +46,11 @@ async def submit(
 ) -> Run:
     """Stores a new run of an ad hoc job."""
     _require_job(ledger, caller, request.job)
-    run = draft_request(ledger, adhoc_job(ledger, request.job), request, "api", caller.name)
+    job = adhoc_job(ledger, request.job)
+    run = draft_request(ledger, job, request, "api", caller.name, askers=(caller.identity,))
     asked: dict[str, object] = {"priority": request.priority, "start_by": request.start_by}
+    if request.preview:
+        asked["preview"] = True
     if request.after:
         asked |= {"after": text.digest(*request.after), "after_failure": request.after_failure}
     return await accept(ledger, with_key(run, caller, idempotency_key, **asked), caller=caller)
@@ -70,6 +74,7 @@ def draft_request(
         labels=request.labels,
         priority=request.priority,
         start_by=request.start_by,
+        preview=request.preview,
         trace=traces.parse(request.traceparent, request.tracestate),
         **fields,
     )
@@ -82,8 +87,10 @@ async def run_manifest_entry(
     idempotency_key: str | None = None,
     trace: TraceContext | None = None,
     version: str | None = None,
+    *,
+    preview: bool = False,
 ) -> Run:
-    """Submits the run of one entry of the manifest. With `version`, only if it is still that."""
+    """Submits an entry of the manifest, or its preview. With `version`, only if it is that."""
     manifest = {
         id: it for id, it in ledger.deployment.manifest.items() if caller.knows(it.job.name)
     }
@@ -99,11 +106,16 @@ async def run_manifest_entry(
             f'the entry "{entry.id}" has been edited since you read it: read it again',
         )
     run = draft(
-        ledger, entry.job, entry.params, "manifest", caller.name, once=entry.guard_key, trace=trace
+        *(ledger, entry.job, entry.params, "manifest", caller.name),
+        once=entry.guard_key,
+        trace=trace,
+        askers=(caller.identity,),
+        preview=preview,
     )
     if ledger.format > 1:
         run = replace(run, entry_version=entry.version)
-    return await accept(ledger, with_key(run, caller, idempotency_key), caller=caller)
+    run = with_key(run, caller, idempotency_key, preview=preview or None)
+    return await accept(ledger, run, caller=caller)
 
 
 async def rerun(
@@ -122,18 +134,20 @@ async def rerun(
     if from_checkpoint:
         ledger.require_format("going on from a checkpoint")
     old = await rights.get_run(ledger, caller, "run", run_id)
-    run = draft_rerun(ledger, old, caller.name, from_checkpoint=from_checkpoint, trace=trace)
+    run = draft_rerun(ledger, old, caller, from_checkpoint=from_checkpoint, trace=trace)
     run = with_key(run, caller, idempotency_key, from_checkpoint=from_checkpoint or None)
     mark = RerunMark(ledger, old, run) if ledger.format > 1 else None
     return await accept(ledger, run, mark, caller)
 
 
 def draft_rerun(
-    ledger: Ledger, old: Run, by: str | None, *, from_checkpoint: bool = False, **fields: Any
+    ledger: Ledger, old: Run, caller: Caller, *, from_checkpoint: bool = False, **fields: Any
 ) -> Run:
     """Checks that `old` may run again, and gives the new run."""
     actions.refuse(actions.against_rerun(ledger, old, from_checkpoint=from_checkpoint), old)
     fields |= {"labels": old.labels, "parent_id": old.id, "after": old.after}
+    # Whoever asked for the old run chose the parameters.
+    fields |= {"askers": (*approvals.askers_of(old), caller.identity), "preview": old.preview}
     # If the old run has started, those that it waited for have ended, and may be gone by now.
     if old.after != text.NULL and old.attempt == 0:
         fields["awaiting"] = Awaiting(len(text.parse_json(old.after)))
@@ -143,7 +157,9 @@ def draft_rerun(
     job = ledger.deployment.catalog.get(old.job)
     params = job.parameters.check(text.parse_json(old.params))
     origin: Origin = "manifest" if old.origin == "manifest" else "api"
-    return draft(ledger, job, params, origin, by, after_failure=old.after_failure, **fields)
+    return draft(
+        ledger, job, params, origin, caller.name, after_failure=old.after_failure, **fields
+    )
 
 
 class RerunMark:

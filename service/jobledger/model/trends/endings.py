@@ -56,8 +56,8 @@ read_follow_up = json.Decoder(FollowUp).decode
 
 
 def ending_of(run: Run) -> Ending | None:
-    """What trends count of the run. None if it is unfinished."""
-    if run.finished_at is None:
+    """What trends count of the run. None if it is unfinished, or a preview."""
+    if run.finished_at is None or run.preview:
         return None
     duration = wait = failure = None
     if run.started_at is not None:
@@ -81,6 +81,8 @@ def expires_early(finished_at: int, expires_at: int | None) -> bool:
 def followed_up(write: RunWrite, now: int) -> tuple[RunWrite, Record | None]:
     """A write of format 2 as it must be stored, and the follow-up record that goes with it."""
     before, after = write.before, write.after
+    if after.preview:
+        return write, None
     if before is not None and before.finished_at is not None and counts_from_index(before):
         if after.expires_at != 0:
             return write, None

@@ -58,6 +58,9 @@ class JobCall:
         `wait` runs a coroutine that a plain function returns, so that it ends inside them too.
         """
         job = self._catalog.get(self._start.job)
+        if self._start.preview:
+            # A deploy may have taken the option away since the submit.
+            job.require_preview()
         # A webhook is not the application's code, and may be the alert that it is down.
         if not self._catalog.middleware or job.kind == "webhook":
             return self._call(job, None if job.context is None else self._context())
@@ -82,7 +85,7 @@ class JobCall:
 
     def _context(self) -> Context:
         start = self._start
-        context = Context(start.run_id, start.attempt)
+        context = Context(start.run_id, start.attempt, preview=start.preview)
         context.job = start.job
         context.log = logging.getLogger(f"job.{start.job}")
         context._link = self._link = AttemptLink(self._exchange, self.sink, start.ticket)

@@ -37,6 +37,8 @@ def serve(channel_fd: int, exchange_fd: int) -> None:
     if setup.shared:
         asyncio.set_event_loop(uvloop.new_event_loop())
     catalog = Catalog(Sources.model_validate_json(setup.sources))
+    digests = {name: job.source_digest for name, job in catalog.jobs.items()}
+    channel.sendall(messages.encode(messages.Imported(digests)))
     loop = _loop_after_import(uvloop.new_event_loop if setup.shared else asyncio.new_event_loop)
     loggers.adopt_configuration(catalog.jobs)
     loggers.set_levels(setup.levels)
