@@ -84,6 +84,9 @@ def test_the_example_data_fix_runs_once_through_the_manifest(call):
     assert "may run only once, and was submitted by ops" in again.stderr
     assert fixed["result"] == {"seen": 9000, "fixed": 3000}
     assert fixed["progress"] == {"done": 9000, "total": 9000}
+    stale = jobledger("manifest", "release", "tidy-emails", "--reason", "x", "--run-id", "earlier")
+    assert (stale.returncode, fixed["id"] in stale.stderr) == (2, True)
+    assert "by ops: there was no shop" in jobledger("guards", "manifest:tidy-emails").stdout
     row = jobledger("manifest").stdout.splitlines()[1].split()
     assert row[:4] + row[-2:] == [
         "tidy-emails",

@@ -18,7 +18,7 @@ from jobledger.model.changes import Change, RecordWrite
 from jobledger.model.workers import WorkerStatus, worker_record
 from tests.console.conftest import proxied
 from tests.inprocess import JOBS, Clock, api_of, finish, start
-from tests.processes import Launcher, eventually
+from tests.processes import Launcher, cli, eventually
 from tests.stores import Address
 
 pytestmark = [pytest.mark.servers, pytest.mark.slow]
@@ -110,6 +110,8 @@ def test_a_schedule_reads_whole_on_a_phone_and_each_link_lists_its_own_runs(cons
     expect(console.row("a=72")).to_contain_text("match either the day of the month or")
     expect(console.row("match both")).to_be_visible()
     assert console.page.evaluate("document.documentElement.scrollWidth") == 375
+    table = cli("schedules", env={"JOBLEDGER_URL": console.service.url}).stdout
+    assert re.search(r"both .*day fields: both.*\(missed\)", table)
     for name in ("weekly", "page"):
         console.open("schedules")
         console.link(name).press("Enter")

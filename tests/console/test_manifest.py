@@ -63,3 +63,35 @@ def test_the_loser_of_a_race_is_told_and_a_release_still_shows_after_the_next_ru
     released = re.compile(r"Released by admin on 2\d+-.*: it ran too early")
     expect(console.card("Manifest")).to_contain_text(released)
     assert len(console.runs()) == 2
+
+
+def test_a_lost_answer_hides_no_later_run_and_a_stale_dialog_does_not_release_it(console):
+    def release():
+        body = {"key": "manifest:fix-1", "reason": "by someone else"}
+        console.service.http.post("/v1/guards/release", json=body).raise_for_status()
+
+    console.sign_in("admin")
+    console.button("Run").click()
+    console.proxy.loses_answers = True
+    console.confirm("Run once")
+    expect(console.dialog.get_by_role("alert")).to_contain_text("may have been carried out")
+    console.proxy.loses_answers = False
+    console.button("Not now").click()
+    [lost] = console.runs()
+    console.service.finished(lost["id"])
+    release()
+    console.link("Errors").click()
+    console.link("Manifest").click()
+    console.button("Run").click()
+    console.confirm("Run once")
+    assert console.await_run("succeeded") != lost["id"]
+
+    console.open("manifest")
+    console.button("Release").click()
+    release()
+    later = console.service.http.post("/v1/manifest/fix-1/run?wait=60").json()
+    console.field("Reason").fill("too late")
+    console.confirm("Release")
+
+    expect(console.dialog.get_by_role("alert")).to_contain_text(later["id"])
+    assert not console.service.get("/v1/guards")["items"][0]["released"]

@@ -100,21 +100,20 @@ def test_a_late_answer_is_told_of_and_takes_over_no_page(console):
     assert page.url.endswith("#/errors")
 
 
-def test_the_same_values_sent_after_a_lost_answer_and_another_page_are_a_new_run(console):
-    console.open("jobs/add")
-    console.field("a").fill("1")
-    console.proxy.loses_answers = True
-    console.button("Run").click()
-    expect(console.page.get_by_role("alert")).to_contain_text("may have been carried out")
-    console.proxy.loses_answers = False
-    console.link("Errors").click()
-    expect(console.main.locator("h1")).to_have_text("Errors")
+def test_back_and_reload_keep_the_filter_of_the_jobs(console):
+    jobs = console.card("Jobs").locator("tbody tr")
+    console.open("jobs")
+    console.field("Filter jobs").fill("an account")
+    console.link("export").press("Enter")
+    expect(console.field("account")).to_be_visible()
+
     console.page.go_back()
 
-    console.button("Run").click()
-
-    console.await_run("succeeded")
-    assert len(console.runs()) == 2
+    expect(console.link("export")).to_be_focused()
+    expect(jobs).to_have_count(1)
+    console.page.reload()
+    expect(console.field("Filter jobs")).to_have_value("an account")
+    expect(jobs).to_have_count(1)
 
 
 def test_a_silent_service_and_a_gateways_404_give_a_warning_that_clears(console):

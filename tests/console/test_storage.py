@@ -42,6 +42,18 @@ def test_prune_shows_what_would_go_before_it_deletes(console):
     assert [run["id"] for run in console.runs()] == ["new"]
 
 
+def test_a_window_of_seconds_and_a_single_run_read_as_meant(new_console):
+    console = new_console(no_worker=True, run_retention_days=0.0001)
+    console.report(event("succeeded", "old", timestamp="2020-01-01T00:00:00Z"))
+    console.open("storage")
+    expect(console.row(re.compile("^logs"))).to_contain_text("8.6 s")
+
+    console.field("Events and reported runs older than").fill("0.0001")
+    console.button("Preview").click()
+
+    expect(console.dialog.get_by_role("listitem")).to_have_text(["1 run", "1 event"])
+
+
 def test_backfill_gives_a_run_its_container_bars(new_console, kube_api):
     name = f"console-{secrets.token_hex(4)}"
     finished_pod(kube_api, name, fetch=("00:00", "01:00"), align=("01:00", "04:00"))

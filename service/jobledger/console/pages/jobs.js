@@ -11,6 +11,7 @@ const SECONDS = 10;
 
 export function jobsPage(visit) {
   const filter = input({ type: "search", placeholder: "Filter jobs", "aria-label": "Filter jobs" });
+  visit.bind("q", filter);
   const list = h("section", { class: "card", "aria-label": "Jobs" });
   let jobs, counts, pauses;
 
