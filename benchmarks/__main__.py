@@ -29,7 +29,7 @@ BENCHMARKS = {
         *(watching.ingest, watching.broker, watching.history, growing.scale, growing.pruning),
         *(routing.routing, saving.save, transactions.transaction, growing.search),
         *(asking.questions, asking.memory, rerunning.bulk),
-        *(holding.held, holding.limited, holding.fan_in),
+        *(holding.held, holding.limited, holding.fan_in, submitting.jwt),
     )
 }
 

@@ -38,7 +38,7 @@ def _app():
         return _SERVICE
 
     app = FastAPI()
-    app.state.service, app.state.tokens = service, Tokens(Settings(config=os.devnull))
+    app.state.service, app.state.tokens = service, Tokens(Settings(config=os.devnull), service)
     memory.install(app)
     return app
 
@@ -66,7 +66,7 @@ def _with_dependencies():
 
     async def caller(request: Request):
         await request.scope[memory.SCOPE_KEY].wait_for(0)
-        return request.app.state.tokens.admit(request.headers, "run")
+        return await request.app.state.tokens.admit(request.headers, "run")
 
     async def ledger(request: Request):
         return (await request.app.state.service()).ledger

@@ -101,6 +101,7 @@ def api_of(ledger, **client_options):
     # Compiling the routes takes longer than most tests, so those with like settings share an app.
     it = ledger.settings
     key = it.root_path, it.tokens, it.allowed_hosts, it.cors_origins, it.trusted_user_header
+    key += (it.authenticates,)
     if key not in _apps:
         _apps[key] = build_app(it, _current_service)
     service = Service(ledger, "serve")
@@ -110,9 +111,11 @@ def api_of(ledger, **client_options):
         await _apps[key](scope, receive, send)
 
     transport = httpx.ASGITransport(app)
-    return httpx.AsyncClient(
+    client = httpx.AsyncClient(
         transport=transport, base_url="http://127.0.0.1", verify=False, **client_options
     )
+    client.service = service
+    return client
 
 
 async def submit(api, job="add", params=None, **fields):

@@ -33,6 +33,15 @@ tokens:
   # holds the secret of one that may read. If empty, the chart generates such a Secret, once.
   existingSecret: ""
 
+# OpenID Connect. Its [oidc] table goes in `config`.
+oidc:
+  # A Secret that holds the client's secret under `key`, if the issuer has given one.
+  existingSecret: ""
+  key: client-secret
+  # Mounts the API pods' own token and the cluster's CA, with which they read the keys of the
+  # cluster's service accounts.
+  readClusterKeys: false
+
 # Modules or files in the image that hold @job functions.
 jobs: []
 

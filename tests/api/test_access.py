@@ -18,7 +18,9 @@ PUBLIC = {"/", "/docs", "/openapi.json", "/healthz", "/readyz"}
 # Of the routes that change something.
 NEEDS = {
     "run": {"submit_run", "submit_runs", "rerun", "run_manifest_entry", "cancel_run"}
-    | {"pause_run", "resume_run", "start_bulk_action", "take_key"},
+    | {"pause_run", "resume_run", "start_bulk_action", "take_key", "preview_entry"},
+    # And `approves` for the run's job.
+    "read": {"approve_run", "reject_run"},
     "admin": {"delete_run", "release_guard", "prune_store", "backfill_runtimes"}
     | {"control_worker"}
     | {
@@ -41,7 +43,7 @@ async def guarded(new_ledger):
 async def test_every_route_but_the_public_ones_needs_its_scope(guarded, ledger):
     walked = set()
     for route in iter_route_contexts(build_app(ledger.settings, None).routes):
-        if route.path in PUBLIC or route.path.startswith(("/console", "/docs/")):
+        if route.path in PUBLIC or route.path.startswith(("/console", "/docs/", "/v1/sign-on")):
             continue
         [method] = route.methods
         path = re.sub(r"\{.+?\}", "x", route.path)

@@ -12,6 +12,11 @@ from jobledger.config.settings import Settings
 
 # Probes and metrics are for other programs, and the client follows a log by long polls.
 NOT_FOR_CLIENTS = {"GET /healthz", "GET /readyz", "GET /metrics", "GET /v1/runs/{id}/logs/stream"}
+# Only a browser can take these steps.
+NOT_FOR_CLIENTS |= {
+    "GET /v1/sign-on",
+    *(f"POST /v1/sign-on/{it}" for it in ("start", "finish", "renew")),
+}
 
 
 @pytest.fixture(scope="module")

@@ -91,6 +91,15 @@ def test_pods_outwait_their_jobs_and_only_the_api_may_call_kubernetes():
     assert mounts == {"api": True, "worker": False}
 
 
+def test_only_the_api_gets_what_sign_on_needs():
+    pods = templates(render(SHARED | {"oidc": {"existingSecret": "sso", "readClusterKeys": True}}))
+    reference = {"secretKeyRef": {"name": "sso", "key": "client-secret"}}
+    variable = {"name": "JOBLEDGER_OIDC_CLIENT_SECRET", "valueFrom": reference}
+    for name, pod in pods.items():
+        has_secret = variable in pod["spec"]["containers"][0]["env"]
+        assert has_secret == pod["spec"]["automountServiceAccountToken"] == (name == "api")
+
+
 def test_new_log_levels_replace_no_pod_and_a_new_manifest_does():
     before = templates(render(SHARED))
     assert templates(render(SHARED | {"logLevels": "library DEBUG"})) == before

@@ -20,7 +20,7 @@ metadata:
     {{- with $values.podAnnotations }}{{ toYaml . | nindent 4 }}{{ end }}
 spec:
   serviceAccountName: {{ $name }}
-  automountServiceAccountToken: {{ and $serves $values.backfillRole.enabled }}
+  automountServiceAccountToken: {{ and $serves (or $values.backfillRole.enabled $values.oidc.readClusterKeys) }}
   # They would be variables called JOBLEDGER_*, and be read as settings.
   enableServiceLinks: false
   terminationGracePeriodSeconds: {{ add $values.shutdownGraceSeconds 30 }}
@@ -121,6 +121,9 @@ spec:
     "SCHEDULES" (ternary "" "/etc/jobledger/schedules.yaml" (empty $values.schedules))) }}
 {{- end }}
 {{- if eq .component "api" }}
+  {{- with $values.oidc.existingSecret }}
+    {{- $_ := set $secret "OIDC_CLIENT_SECRET" (dict "name" . "key" $values.oidc.key) }}
+  {{- end }}
   {{- if $values.pruneJob.enabled }}{{ $_ := set $plain "RETENTION_CHECK_SECONDS" "0" }}{{ end }}
   {{- if $values.ingress.enabled }}{{ $_ := set $plain "ROOT_PATH" (trimSuffix "/" $values.ingress.path) }}{{ end }}
 {{- end }}

@@ -23,6 +23,7 @@ from jobledger.api import (
     pauses,
     problems,
     runs,
+    sign_on,
     submitting,
     trends,
     upkeep,
@@ -50,6 +51,7 @@ GROUPS = (
     workers.group,
     approvals.group,
     pauses.group,
+    sign_on.group,
     mcp.group,
     operations.group,
 )
@@ -83,7 +85,7 @@ def build_app(
         redirect_slashes=False,
     )
     app.state.service = service
-    app.state.tokens = Tokens(settings)
+    app.state.tokens = Tokens(settings, service)
     problems.install(app)
     openapi.install(app)
     for group in groups:

@@ -27,11 +27,11 @@ _SQUARE = bytes.maketrans(b"{}", b"[]")
 _NO_MARKS = bytes(set(range(256)) - set(b'",[]{}'))
 
 
-async def read(request: Request, memory: Reservation) -> bytes:
+async def read(request: Request, memory: Reservation, most: int = limits.BODY_BYTES) -> bytes:
     """Reads the body within the memory budget. One that is too large or stalls is refused."""
     declared = request.headers.get("content-length", "")
     size = int(declared) if declared.isdecimal() else 0
-    _check_size(size)
+    _check_size(size, most)
     await memory.wait_for(size)
     body, next_step = bytearray(), _STEP_BYTES
     try:
@@ -39,10 +39,10 @@ async def read(request: Request, memory: Reservation) -> bytes:
             async for chunk in request.stream():
                 body += chunk
                 if len(body) >= next_step:
-                    _check_size(len(body))
+                    _check_size(len(body), most)
                     await memory.wait_for(max(size, len(body)))
                     stall.reschedule(asyncio.get_running_loop().time() + STALL_SECONDS)
-                    next_step = min(len(body) + _STEP_BYTES, limits.BODY_BYTES + 1)
+                    next_step = min(len(body) + _STEP_BYTES, most + 1)
     except ClientDisconnect:
         raise Malformed("malformed_body", "the connection ended before the body did") from None
     except TimeoutError:
@@ -78,10 +78,10 @@ def _decode(body: bytes, keep_digits: bool) -> Any:
         return json.loads(body.decode("utf-8-sig"), parse_float=read_float if keep_digits else None)
 
 
-def _check_size(size: int) -> None:
-    if size > limits.BODY_BYTES:
-        mebibytes = limits.BODY_BYTES // limits.MIB
-        raise TooLarge("body_too_large", f"the body is larger than the limit of {mebibytes} MiB")
+def _check_size(size: int, most: int) -> None:
+    if size > most:
+        limit = f"{most // limits.MIB} MiB" if most >= limits.MIB else f"{most // limits.KIB} KiB"
+        raise TooLarge("body_too_large", f"the body is larger than the limit of {limit}")
 
 
 def _outline(body: bytes) -> tuple[bytes, int]:

@@ -23,17 +23,13 @@ class Malformed(errors.Refusal):
     """The body is not JSON."""
 
 
-class Unauthenticated(errors.Refusal):
-    """The request has no known token."""
-
-
 class Unsupported(errors.Refusal):
     """The body is not declared as JSON."""
 
 
 _STATUS: dict[type[errors.Refusal], int] = {
     Malformed: 400,
-    Unauthenticated: 401,
+    errors.Unauthenticated: 401,
     errors.Forbidden: 403,
     errors.NotFound: 404,
     errors.Conflict: 409,
@@ -110,6 +106,10 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(BrokerUnavailable)
     async def no_broker(_: Request, error: BrokerUnavailable) -> Response:
         return respond(problem(503, "broker_unavailable", str(error)))
+
+    @app.exception_handler(errors.IssuerUnavailable)
+    async def no_issuer(_: Request, error: errors.IssuerUnavailable) -> Response:
+        return respond(problem(503, "issuer_unavailable", str(error)))
 
     @app.exception_handler(errors.ConfigError)
     async def misconfigured(_: Request, error: errors.ConfigError) -> Response:

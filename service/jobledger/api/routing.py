@@ -49,6 +49,8 @@ _MEANINGS = {
 }
 WITH_BODY = (400, 408, 413, 415)
 _MOST_NAMES = 100
+# Anyone can send such a body, so it may take little of the memory budget.
+_PUBLIC_BODY_BYTES = 64 * limits.KIB
 
 
 class Input(BaseModel):
@@ -124,23 +126,26 @@ class Route(APIRoute):
         handle = super().get_route_handler()
         # A route that does not say what it needs cannot be defined.
         need = (self.openapi_extra or {})[SCOPE_KEY]
+        scope = None if need == "any" else need
+        most_bytes = _PUBLIC_BODY_BYTES if need == "public" else limits.BODY_BYTES
         takes_body = self.body_field is not None
         takes_params = self.path.startswith("/v1/runs")
         repeatable = _list_parameters(self.endpoint)
 
         async def admit(raw: Request) -> Response:
             request = ApiRequest(raw.scope, raw.receive)
-            if need == "public":
-                return await handle(request)
             state = request.app.state
-            request.caller = state.tokens.admit(request.headers, None if need == "any" else need)
+            if need != "public":
+                request.caller = await state.tokens.admit(request.headers, scope)
+            elif not takes_body:
+                return await handle(request)
             request.ledger = (await state.service()).ledger
             request.memory = raw.scope[memory.SCOPE_KEY]
             if b"&" in raw.scope["query_string"]:
                 _refuse_repeats(request, repeatable)
             if not takes_body:
                 await request.memory.wait_for(0)
-            elif content := await bodies.read(request, request.memory):
+            elif content := await bodies.read(request, request.memory, most_bytes):
                 content_type = request.headers.get("content-type", "")
                 request.content = content
                 request.parsed = await bodies.parse(

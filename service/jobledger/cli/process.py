@@ -75,10 +75,10 @@ def _listen(settings: Settings, port: int, role: Role) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         exposed = not ipaddress.ip_address(address[0]).is_loopback
-        if exposed and role == "serve" and not settings.tokens and not settings.allow_anonymous:
+        if exposed and role == "serve" and not (settings.authenticates or settings.allow_anonymous):
             raise ConfigError(
                 f"on {host}, anyone who reaches the port could run jobs: "
-                "set tokens, or pass --allow-anonymous"
+                "set tokens or [oidc], or pass --allow-anonymous"
             )
         return socket.create_server(address, family=family, backlog=2048)
     except (OSError, UnicodeError) as error:

@@ -6,7 +6,14 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import (
     BaseSettings,
     InitSettingsSource,
@@ -19,6 +26,7 @@ from pydantic_settings import (
 from jobledger.config.automations import Rule
 from jobledger.config.files import at, read_text
 from jobledger.config.monitors import MonitorTable
+from jobledger.config.oidc import Oidc
 from jobledger.config.tokens import Token
 from jobledger.jobs import modules
 from jobledger.jobs.options import JobTable, Options, QueueName
@@ -85,6 +93,9 @@ class Settings(BaseSettings):
     root_path: str = Field("", pattern=r"^(/[A-Za-z0-9._~-]+)*/?$")
     public_url: str | None = None
     tokens: tuple[Token, ...] = ()
+    oidc: Oidc | None = None
+    # Beats `oidc.client_secret`, so that the table can be in a file and the secret in a variable.
+    oidc_client_secret: SecretStr | None = None
     allow_anonymous: bool = False
     allowed_hosts: Names = ()
     cors_origins: Names = ()
@@ -139,6 +150,11 @@ class Settings(BaseSettings):
         unprefixed = {n: os.environ[n.upper()] for n in _UNPREFIXED if os.environ.get(n.upper())}
         lower = _read_file(init_settings().get("config")) | unprefixed
         return init_settings, env_settings, InitSettingsSource(settings_cls, lower)
+
+    @property
+    def authenticates(self) -> bool:
+        """Whether a caller must say who it is."""
+        return bool(self.tokens) or self.oidc is not None
 
     def acknowledges(self, warning: str) -> bool:
         """Whether a warning's name, such as `unsafe_store:fsync`, or its code alone is listed."""
@@ -220,4 +236,13 @@ def _read_file(given: Path | str | None) -> dict[str, Any]:
     for name in ("jobs", "setup", "middleware"):
         if isinstance(sources := _split(values.get(name)), list):
             values[name] = [_from_folder(path.parent, source) for source in sources]
-    return values | {n: path.parent / values[n] for n in _PATHS if isinstance(values.get(n), str)}
+    if isinstance(oidc := values.get("oidc"), dict):
+        others = oidc.get("other_issuers")
+        for table in (oidc, *(others if isinstance(others, list) else ())):
+            if isinstance(table, dict):
+                table |= _anchored(path.parent, table, ("ca_file", "token_file"))
+    return values | _anchored(path.parent, values, _PATHS)
+
+
+def _anchored(folder: Path, table: dict[str, Any], names: tuple[str, ...]) -> dict[str, Path]:
+    return {it: folder / table[it] for it in names if isinstance(table.get(it), str)}

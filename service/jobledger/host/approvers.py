@@ -5,7 +5,7 @@ from jobledger.model.errors import ConfigError
 
 
 def require_identities(deployment: Deployment) -> None:
-    if deployment.settings.tokens:
+    if deployment.settings.authenticates:
         return
     for job in deployment.catalog.jobs.values():
         if job.options.approval:

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Literal
 
 from jobledger.config.deployment import Deployment
-from jobledger.host import approvers, engines, formats, live_levels, monitoring, upkeep
+from jobledger.host import approvers, engines, formats, live_levels, monitoring, sign_on, upkeep
 from jobledger.host.health import Health
 from jobledger.ledger.core import pauses
 from jobledger.ledger.core.formats import POLL_SECONDS
@@ -37,6 +37,7 @@ class Service:
         self._executor: Executor | None = None
         if ledger.deployment.catalog.jobs and (role == "worker" or not ledger.settings.no_worker):
             self._executor = Executor(ledger)
+        self.verifier, self.sessions = sign_on.set_up(ledger) if role == "serve" else (None, None)
         self.health = Health(ledger, self._executor, serves_api=role == "serve")
         self._worker = AsyncExitStack()
         self._loops: list[asyncio.Task[None]] = []
@@ -95,6 +96,8 @@ class Service:
         yield repeat("waking held runs", Waker(ledger).follow, 0)
         if self._role == "worker":
             return
+        if self.verifier is not None:
+            yield from sign_on.loops(self.verifier)
         if ledger.deployment.schedules:
             scheduler = Scheduler(ledger)
             yield repeat("firing schedules", scheduler.run_pass, scheduler.pause)

@@ -36,6 +36,10 @@ class StoreFull(StoreRefused):
         self.landed = landed
 
 
+class IssuerUnavailable(JobledgerError):
+    """An OpenID Connect issuer gives no usable answer."""
+
+
 class FieldError(NamedTuple):
     """What is wrong with one field of a request."""
 
@@ -68,6 +72,10 @@ class Invalid(Refusal):
 
 class TooLarge(Refusal):
     """The request is past a stated limit."""
+
+
+class Unauthenticated(Refusal):
+    """The request has no known token."""
 
 
 class Forbidden(Refusal):

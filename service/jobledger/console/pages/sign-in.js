@@ -1,4 +1,4 @@
-// Asks for a token.
+// Asks for a token, or offers to sign in at the OpenID Connect issuer.
 
 import { attempt } from "../parts/dialogs.js";
 import { h, show } from "../parts/dom.js";
@@ -32,18 +32,37 @@ export function signInPage(visit) {
     event.preventDefault();
     attempt(button, outcome, signIn);
   };
-  show(
-    visit.root,
-    h(
-      "form",
-      { class: "card sign-in", onsubmit },
-      h("h1", {}, "Sign in"),
-      session.reason && h("p", { class: "standing", role: "status" }, session.reason),
-      token.node,
-      h("label", { class: "check" }, remember, "Stay signed in on this device"),
-      outcome,
-      button,
-    ),
-  );
-  control.focus();
+  visit.load(async () => {
+    const { issuer, takes_tokens } = await visit.get("v1/sign-on");
+    const atIssuer = issuer && issuerButton(issuer);
+    button.classList.toggle("primary", !issuer);
+    show(
+      visit.root,
+      h(
+        "form",
+        { class: "card sign-in", onsubmit },
+        h("h1", {}, "Sign in"),
+        session.reason && h("p", { class: "standing", role: "status" }, session.reason),
+        atIssuer,
+        (takes_tokens || !issuer) && [
+          token.node,
+          h("label", { class: "check" }, remember, "Stay signed in on this device"),
+          outcome,
+          button,
+        ],
+      ),
+    );
+    (atIssuer ?? control).focus();
+  });
+}
+
+function issuerButton(issuer) {
+  const page = "console/sign-on.html";
+  const onclick = () => {
+    // A window of its own keeps what was typed in this tab. A browser may refuse to open one.
+    if (session.hasPages && open(page, "jobledger sign-on", "popup,width=520,height=680")) return;
+    location.assign(`${page}?${new URLSearchParams({ back: location.hash })}`);
+  };
+  const label = `Sign in with ${new URL(issuer).hostname}`;
+  return h("button", { type: "button", class: "primary", onclick }, label);
 }

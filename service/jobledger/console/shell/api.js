@@ -26,7 +26,8 @@ export function call(method, path, options = {}) {
   return options.signal ? answer : watch(answer);
 }
 
-async function send(method, path, { query = {}, body, signal, token, key }) {
+async function send(method, path, options, mayRenew = true) {
+  const { query = {}, body, signal, token, key } = options;
   const headers = {};
   const secret = token ?? session.token;
   if (secret) headers.Authorization = `Bearer ${secret}`;
@@ -59,8 +60,16 @@ async function send(method, path, { query = {}, body, signal, token, key }) {
   }
   const answer = parseAnswer(text);
   if (response.ok) return answer;
-  if (response.status === 401 && token === undefined && secret === session.token) session.expire();
+  if (response.status === 401 && token === undefined) {
+    const renewed = mayRenew && (await session.renew(secret).catch(asProblem));
+    if (renewed) return send(method, path, options, false);
+    if (secret === session.token) session.expire();
+  }
   throw new Problem({ detail: `Status ${response.status}.`, ...answer, status: response.status });
+}
+
+function asProblem({ status, message }) {
+  throw new Problem({ status, detail: `Your sign-in could not be renewed: ${message}.` });
 }
 
 const unanswered = new Map();

@@ -1,5 +1,7 @@
 // The token, and what its holder may do.
 
+import { issued, renew } from "./issued.js";
+
 // Several services may share an origin under different prefixes.
 const KEY = `jobledger token ${location.pathname}`;
 // Local storage has the time of the last sign-out, and each tab's session storage the last that it
@@ -19,10 +21,13 @@ export const session = {
   /** Called when the pages in memory, and all that was typed in them, must go. */
   onforget() {},
 
+  /** Whether pages that may hold input wait behind the sign-in. */
+  hasPages: false,
+
   admit(caller) {
     if (String(caller.scopes) !== scopes) this.onforget();
     scopes = String(caller.scopes);
-    Object.assign(this, { caller, reason: null });
+    Object.assign(this, { caller, reason: null, hasPages: true });
     this.onchange();
   },
 
@@ -32,12 +37,28 @@ export const session = {
     this.admit(caller);
   },
 
+  /** Takes the session that an issuer has given in another window. */
+  takeIssued() {
+    Object.assign(this, { token: issued.get().token, needsToken: false });
+    this.onchange();
+  },
+
+  /** Replaces an issuer's token that the service has refused, and says whether there is a new one. */
+  async renew(refused) {
+    if (!refused || refused === typedToken()) return false;
+    const token = await renew(refused);
+    if (token && this.token === refused) this.token = token;
+    return Boolean(token && this.token);
+  },
+
   /** Signs out every tab. */
   signOut() {
+    issued.drop();
     localStorage.removeItem(KEY);
     localStorage.setItem(SIGN_OUT, Date.now());
     heedSignOut();
     this.onforget();
+    this.hasPages = false;
     end(null);
   },
 
@@ -67,8 +88,12 @@ function heedSignOut() {
   return true;
 }
 
+const typedToken = () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
+
 heedSignOut();
-session.token = sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
+session.token = typedToken() ?? issued.get()?.token ?? null;
+
+issued.watch(() => session.needsToken && !session.caller && session.takeIssued());
 
 for (const event of ["storage", "pageshow"]) {
   addEventListener(event, () => {

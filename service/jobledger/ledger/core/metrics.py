@@ -78,6 +78,7 @@ class Metrics:
         )
         self.problem = self.gauge("problem", "1 while this process has the problem.", "code")
         self.monitor_failing = self.gauge("monitor_failing", "1 while a monitor fails.", "monitor")
+        self.issuer_up = self.gauge("issuer_up", "1 if its keys could last be read.", "issuer")
         self.queue_depth = self.gauge("queue_depth", "Waiting runs, due or not.", "queue")
         self.queue_age = self.gauge("queue_oldest_seconds", "Wait of the oldest due run.", "queue")
         self.inbox_depth = self.gauge("inbox_depth", "Submits that wait in the inbox.")
