@@ -1,7 +1,7 @@
 import pytest
 
 from jobledger.config.tokens import Caller, Grant
-from jobledger.ledger.core import listing
+from jobledger.ledger.core import listing, paging
 from jobledger.ledger.core.paging import PageRequest
 from jobledger.ledger.runs import actions, cancel, submit
 from jobledger.model.errors import Forbidden
@@ -166,7 +166,66 @@ async def test_a_token_without_read_gets_its_own_values_and_nobody_elses(ledger)
         again = await post(api, f"/v1/runs/{id}/rerun")
         for run in (canceled, again, await post(api, f"/v1/runs/{again['id']}/cancel")):
             assert (run["params"], run["labels"]) == (params, {})
-    search = {"action": "delete", "filter": {"q": f'"{FOREIGN}"'}, "dry_run": True}
-    assert (await post(api_for(ledger, "root"), "/v1/runs/bulk", **search))["count"] == 2
-    found = await post(api, "/v1/runs/bulk", **search | {"action": "rerun"})
-    assert (found["count"], found["skipped"]) == (0, {})
+    for guess in ({"q": f'"{FOREIGN}"'}, {"label": [f"team={FOREIGN}"]}):
+        search = {"action": "delete", "filter": guess, "dry_run": True}
+        assert (await post(api_for(ledger, "root"), "/v1/runs/bulk", **search))["count"] == 2
+        found = await post(api, "/v1/runs/bulk", **search | {"action": "rerun"})
+        assert (found["count"], found["skipped"]) == (0, {})
+
+
+async def test_a_team_cannot_read_a_deleted_runs_events_by_reusing_its_id(ledger, api):
+    other = api_for(ledger, FOREIGN)
+
+    async def start(api, team):
+        event = {"type": "run.started", "run_id": "nightly", "job": f"{team}.job"}
+        return await post(api, "/v1/events", events=[event])
+
+    await start(other, FOREIGN)
+    end = {"type": "run.succeeded", "run_id": "nightly", "data": {"result": "salaries"}}
+    await post(other, "/v1/events", events=[end])
+    assert (await other.delete("/v1/runs/nightly")).is_success
+
+    assert [it["code"] for it in (await start(api, OWN))["rejected"]] == ["job_not_allowed"]
+    taken = await post(api, "/v1/guards/take", key="k", job=f"{OWN}.job", run_id="nightly")
+    assert taken["code"] == "run_exists"
+    assert await all_pages(api, "/v1/events") == []
+    assert (await start(other, FOREIGN))["run_ids"] == ["nightly"]
+
+
+@on_sqlite
+async def test_a_team_cannot_speak_for_a_worker_by_naming_its_own_task(ledger, api):
+    task = {"uuid": "t", "name": f"{OWN}.job", "hostname": "celery@shared"}
+    events = [task | {"type": type} for type in ("task-started", "worker-online")]
+
+    outcome = await post(api, "/v1/events/celery", events=events)
+
+    assert [it["index"] for it in outcome["rejected"]] == [1]
+    assert (await api_for(ledger, "root").get("/v1/workers")).json()["items"] == []
+
+
+async def test_a_list_for_one_run_in_a_hundred_reads_a_bounded_number_of_entries(
+    ledger, api, monkeypatch
+):
+    jobs = [f"{FOREIGN}.x" if n % 100 else f"{OWN}.{n // 100 % 2}" for n in range(300)]
+    events = [{"type": "run.failed", "run_id": str(n), "job": it} for n, it in enumerate(jobs)]
+    await post(api_for(ledger, "root"), "/v1/events", events=events)
+    scan, read = ledger.store.scan_runs, []
+
+    async def counting(*asked):
+        read.extend(entries := await scan(*asked))
+        return entries
+
+    async def page(**query):
+        read.clear()
+        return (await api.get("/v1/runs", params={"limit": 2, **query})).json()
+
+    monkeypatch.setattr(ledger.store, "scan_runs", counting)
+    monkeypatch.setattr(paging, "SCAN_BUDGET", 50)
+    for query in ({}, {"state": "failed"}):
+        assert ([it["id"] for it in (await page(**query))["items"]], len(read)) == (
+            ["200", "100"],
+            3,
+        )
+    # No job has an index in this order, so the page ends with the budget.
+    assert (await page(order="finished"))["next_cursor"] and len(read) == 3 + 12 + 48
+    assert (await page(job=f"{FOREIGN}.x"), read) == (await page(job="none"), [])

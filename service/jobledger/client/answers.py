@@ -228,6 +228,7 @@ class Event(Answer):
 class Rejection(Answer):
     index: int
     detail: str
+    code: str | None = None
 
 
 class Ingested(Answer):

@@ -98,13 +98,18 @@ class _Visible:
         return entries if self._is_all else [it for it in entries if self._has_job(it.job)]
 
     def has(self, run: Run, wanted: Filter) -> bool:
-        if wanted.q and not rights.allows(self._caller, "read", run):
+        if (wanted.q or wanted.labels) and not rights.allows(self._caller, "read", run):
             # Otherwise a count of matches would give away the values that it may not read.
             return run.created_by == self._caller.name and run.parent_id is None
         return self._is_all or any(rights.allows(self._caller, it, run) for it in self._scopes)
 
-    async def job_indexes(self, ledger: Ledger, usual: Sequence[Index]) -> list[Index] | None:
+    async def job_indexes(
+        self, ledger: Ledger, wanted: Filter, usual: Sequence[Index]
+    ) -> list[Index] | None:
         """The indexes of the caller's jobs, if merging them reads fewer entries than `usual`."""
+        if wanted.job is not None and not self._has_job(wanted.job):
+            # Not read, since a cursor in an empty page would show that the job has runs.
+            return []
         if self._is_all or usual[0].kind not in ("created", "state"):
             return None
         states = {it.key for it in usual} if usual[0].kind == "state" else STATES
@@ -138,7 +143,7 @@ async def list_runs(
     now, after = ledger.clock(), paging.decode_cursor(order, asked.cursor)
     indexes = _indexes(wanted, order, has_terms=ledger.indexes_built)
     visible = _Visible(caller, scopes)
-    by_job = await visible.job_indexes(ledger, indexes)
+    by_job = await visible.job_indexes(ledger, wanted, indexes)
     scans = [partial(ledger.store.scan_runs, it) for it in (indexes if by_job is None else by_job)]
     scan = paging.merged(scans, _POSITION, _JOBS_AT_ONCE if by_job else 1)
     runs: list[Run] = []

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from operator import attrgetter
 from typing import TypeVar
 
@@ -18,7 +19,7 @@ from jobledger.ledger.core import paging, views
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.workers import update_worker
-from jobledger.ledger.reported import celery_logs
+from jobledger.ledger.reported import celery_logs, reporters
 from jobledger.model import limits
 from jobledger.model.errors import Refusal
 from jobledger.model.indexes import Span
@@ -43,6 +44,12 @@ class Rejection(views.View):
     index: int
     """The event's place in the batch, from 0."""
     detail: str
+    code: str
+    """Such as `job_not_allowed`, for an event that another token may be able to report."""
+
+    @classmethod
+    def of(cls, index: int, refusal: Refusal) -> "Rejection":
+        return cls(index, str(refusal), refusal.code)
 
 
 @dataclass(slots=True)
@@ -118,7 +125,7 @@ async def ingest(
         try:
             parsed = read(item, now)
         except Refusal as refusal:
-            outcome.rejected.append(Rejection(index, str(refusal)))
+            outcome.rejected.append(Rejection.of(index, refusal))
             continue
         if parsed is not None:
             numbered.append((index, parsed))
@@ -128,7 +135,7 @@ async def ingest(
         runs, count = await _read_runs(ledger, [it for _, it in numbered[: limits.BATCH_ITEMS]])
         part, numbered = numbered[:count], numbered[count:]
         if not caller.may_all("report"):
-            part = _allowed(caller, part, runs, outcome)
+            part = await _allowed(ledger, caller, part, runs, outcome)
             runs = {id: runs[id] for _, it in part if (id := it.event.run_id) is not None}
         await _store(ledger, part, runs, outcome, suppress_rules)
         if not suppress_rules:
@@ -186,34 +193,19 @@ async def _read_runs(
     return runs, len(named)
 
 
-def _allowed(
+async def _allowed(
+    ledger: Ledger,
     caller: Caller,
     numbered: Sequence[tuple[int, ParsedEvent]],
     runs: dict[str, Run | None],
     outcome: Ingested,
 ) -> list[tuple[int, ParsedEvent]]:
-    """Keeps the events of runs whose job the caller may report, and rejects the rest.
-
-    A foreign run and an unknown one get the same words, so that they cannot be told apart.
-    """
-    jobs = {id: run.job for id, run in runs.items() if run is not None}
-    for _, parsed in numbered:
-        event = parsed.event
-        if event.run_id is not None and event.job is not None and parsed.fact is not None:
-            jobs.setdefault(event.run_id, event.job)
-    kept = []
-    for index, parsed in numbered:
-        job = jobs.get(parsed.event.run_id or "")
-        if job and caller.may("report", job) and caller.may("report", parsed.event.job or job):
-            kept.append((index, parsed))
-        else:
-            detail = (
-                f'"{caller.signature}" may report only runs of the jobs '
-                f"{', '.join(caller.jobs('report'))}: name such a job in a run's first event, "
-                "with a run id of its own"
-            )
-            outcome.rejected.append(Rejection(index, detail))
-    return kept
+    """Keeps the events that a caller with only some jobs may report, and rejects the rest."""
+    allowed = await reporters.may_report(ledger, caller, [it for _, it in numbered], runs)
+    for (index, _), is_allowed in zip(numbered, allowed, strict=True):
+        if not is_allowed:
+            outcome.rejected.append(Rejection.of(index, reporters.refusal(caller)))
+    return list(compress(numbered, allowed))
 
 
 async def _store(
@@ -228,7 +220,7 @@ async def _store(
     for index, parsed in numbered:
         if parsed.event.run_id in executed:
             detail = f"run {parsed.event.run_id} is executed by jobledger, and takes no events"
-            outcome.rejected.append(Rejection(index, detail))
+            outcome.rejected.append(Rejection(index, detail, "run_not_reported"))
         else:
             parsed_events.append(parsed)
     added = await ledger.store.append_events([parsed.event for parsed in parsed_events])

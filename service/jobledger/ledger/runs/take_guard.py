@@ -7,6 +7,7 @@ from jobledger.ledger.core import rights
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.reported.ingest import fold_now
+from jobledger.ledger.reported.reporters import may_use_id
 from jobledger.ledger.runs.accept import already_ran
 from jobledger.ledger.runs.submit import check_once
 from jobledger.model.errors import Conflict
@@ -34,7 +35,7 @@ async def take(ledger: Ledger, key: str, start: ParsedEvent, caller: Caller) -> 
             # Only now, so that a refused request leaves no event.
             await ledger.store.append_events([start.event])
             return guard
-        if existing is not None:
+        if existing is not None or not await may_use_id(ledger, caller, "run", run.id):
             detail = f"there is a run {run.id} already: take the guard with a new run_id"
             raise Conflict("run_exists", detail, run_id=run.id)
         taking = replace(run, releases=guard.releases if guard else ())
