@@ -143,8 +143,21 @@ class Reporter:
 
 
 def flush(service: Service, spool: Spool) -> int:
-    """Sends the records that wait, and says how many. Raises `NotDelivered`."""
-    return sum(_send_entry(service, entry) for entry in spool.waiting())
+    """Sends the records that wait, and says how many. Raises `NotDelivered`.
+
+    A record that is refused stays in the spool, and the later ones are sent all the same.
+    """
+    sent, refusal = 0, None
+    for entry in spool.waiting():
+        try:
+            sent += _send_entry(service, entry)
+        except NotDelivered as failure:
+            if not failure.is_refusal:
+                raise
+            refusal = refusal or failure
+    if refusal is not None:
+        raise refusal
+    return sent
 
 
 def flush_patiently(service: Service, spool: Spool, seconds: float) -> None:
@@ -175,6 +188,9 @@ def _send_entry(service: Service, entry: Entry) -> bool:
 
 def _send_events(service: Service, *events: dict[str, Any]) -> None:
     for rejection in service.post("/v1/events", {"events": events}).get("rejected", ()):
+        if rejection.get("code") == "job_not_allowed":
+            # One spool may hold the records of several tokens, so this one waits for its own.
+            raise NotDelivered(rejection["detail"], {"status": 403})
         warn(f"the service rejected an event: {rejection['detail']}")
 
 
@@ -182,12 +198,36 @@ def _send_batches(service: Service, record: Record, after_each: Callable[[], Non
     while record.batches:
         key, lines = record.batches[0]
         try:
-            service.post(f"/v1/runs/{record.run_id}/logs", {"lines": lines}, key)
+            _send_batch(service, record.run_id, key, lines)
         except NotDelivered as failure:
             if not failure.is_final:
                 raise
         del record.batches[0]
         after_each()
+
+
+def _send_batch(service: Service, run_id: str, key: str, lines: list[dict[str, Any]]) -> None:
+    """Sends log lines, or a notice in their place if they alone are refused, as by a proxy."""
+
+    def post(sent: list[dict[str, Any]]) -> None:
+        service.post(f"/v1/runs/{run_id}/logs", {"lines": sent}, key)
+
+    def refusal() -> NotDelivered | None:
+        try:
+            post(lines)
+        except NotDelivered as failure:
+            if not failure.is_refusal:
+                raise
+            return failure
+        return None
+
+    if refusal():
+        # This raises if the fault lies elsewhere: in the token, the run or the service.
+        post([])
+        if failure := refusal():
+            post(
+                [{"message": f"[{len(lines):,} lines were refused: {failure}]", "level": "WARNING"}]
+            )
 
 
 def _start_background_sender(service: Service, spool: Spool) -> None:

@@ -5,15 +5,25 @@ from dataclasses import dataclass, field
 from typing import Any
 
 _TIMEOUT_SECONDS = 5
+_TRY_LATER = (408, 429, 502, 503, 504)
 
 
 class NotDelivered(Exception):
     """The service refused a request, or gave no answer."""
 
-    def __init__(self, message: str, problem: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, message: str, problem: dict[str, Any] | None = None, status: int | None = None
+    ) -> None:
         super().__init__(message)
         # The service's own account of the refusal. Empty if the answer was not jobledger's.
         self.problem = problem or {}
+        # That of the answer, whether the service or a proxy gave it.
+        self._status: int = status or self.problem.get("status", 0)
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether this request was refused, while the service may well take others."""
+        return self._status >= 400 and self._status not in _TRY_LATER
 
     @property
     def is_final(self) -> bool:
@@ -61,5 +71,6 @@ class Service:
             if status >= 300:
                 raise NotDelivered(answered["detail"], answered)
         except (ValueError, TypeError, KeyError):
-            raise NotDelivered(f"{self.url} answered {status}, and not as jobledger does") from None
+            message = f"{self.url} answered {status}, and not as jobledger does"
+            raise NotDelivered(message, status=status) from None
         return answered
