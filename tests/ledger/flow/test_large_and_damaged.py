@@ -3,6 +3,7 @@
 import base64
 import random
 
+import pytest
 from msgspec import Raw, json
 
 from jobledger.ledger.flow.waking import Waker
@@ -74,3 +75,49 @@ async def test_held_runs_go_on_when_their_damaged_permits_are_discarded(new_ledg
     await end(ledger, first, SUCCESS)
 
     assert ids(await start_all(ledger)) == [second.id]
+
+
+async def discard_all(ledger, address, kind):
+    found = await records(ledger, kind)
+    assert found
+    for record in found:
+        await raw(address).damage(address, "record", record.id, lambda _: b"?")
+    for record in found:
+        assert await discard(ledger, record.id) == kind
+
+
+async def test_runs_go_on_when_a_damaged_waiter_is_discarded(ledger, address):
+    first = await add(ledger)
+    # More than one change can wake.
+    waiting = [await add(ledger, after=[first.id]) for _ in range(50)]
+    await start_all(ledger)
+    [waiter, *_] = await records(ledger, "waiter")
+    await raw(address).damage(address, "record", waiter.id, lambda _: b"?")
+
+    assert await discard(ledger, waiter.id) == "waiter"
+    assert await start_all(ledger) == []
+    await end(ledger, first, SUCCESS)
+
+    assert set(ids(await start_all(ledger))) == set(ids(waiting))
+
+
+@on_sqlite
+@pytest.mark.parametrize("hold", ["after", "limit"])
+@pytest.mark.parametrize("lost", ["its own", "that of the end"])
+async def test_a_held_run_goes_on_when_a_damaged_wakeup_is_discarded(
+    new_ledger, address, hold, lost
+):
+    ledger = await with_options(new_ledger, **({"max_running": 1} if hold == "limit" else {}))
+    first = await add(ledger)
+    await start_all(ledger)
+    held = await add(ledger, after=[first.id] if hold == "after" else ())
+
+    if lost == "its own":
+        await discard_all(ledger, address, "wakeup")
+    assert await start_all(ledger) == []
+    await end(ledger, first, SUCCESS)
+    if lost == "that of the end":
+        await discard_all(ledger, address, "wakeup")
+
+    ledger.clock.advance(1)
+    assert ids(await start_all(ledger)) == [held.id]

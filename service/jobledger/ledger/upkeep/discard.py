@@ -1,6 +1,6 @@
 """Removes a run or a small record that cannot be decoded. It refuses any that can."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from operator import attrgetter
 
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from jobledger.ledger.core import audit, paging
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.listing import sweep_records
+from jobledger.ledger.upkeep.lost_wakeups import lost_wakeups
 from jobledger.model import guards, lifecycle, limits, text
 from jobledger.model.changes import RECORD_KINDS, Change, Record, RecordKey, RecordWrite, RunWrite
 from jobledger.model.errors import Conflict, NotFound
@@ -16,9 +17,13 @@ from jobledger.model.holds import limit_hold
 from jobledger.model.ids import is_id
 from jobledger.model.indexes import Index, Span
 from jobledger.model.permits import read_permits
+from jobledger.model.rows import CHANGE_ROWS
 from jobledger.model.run import PRIORITIES, Run
 from jobledger.model.unreadable import Unreadable
 from jobledger.model.wakeups import PermitReturned, PermitWanted, RunEnded, Wakeup, wakeup_record
+
+# A record's write takes two rows, and so does the audit entry.
+_AT_ONCE = CHANGE_ROWS // 2 - 1
 
 
 async def discard(ledger: Ledger, id: str) -> str:
@@ -34,15 +39,28 @@ async def discard(ledger: Ledger, id: str) -> str:
         keys = [RecordKey(kind, id) for kind in RECORD_KINDS]
         for record in filter(None, await ledger.store.get_records(keys)):
             if isinstance(ledger.set_aside.check_record(record), Unreadable):
-                write = RecordWrite(await _as_listed(ledger, record), None)
-                wakeups = await _permits_wanted(ledger, id) if record.kind == "permits" else ()
-                await _commit(ledger, record.kind, id, Change(records=(write, *wakeups)))
+                await _discard_record(ledger, record)
                 return record.kind
     raise NotFound(
         "record_not_found",
         f'no run or small record with the id "{text.name(id)}" is unreadable, so nothing was '
         "removed: `jobledger doctor --read-all` names those that are",
     )
+
+
+async def _discard_record(ledger: Ledger, record: Record) -> None:
+    """Removes a small record, and wakes the held runs that may have depended on it."""
+    wakeups: Iterable[Wakeup] = ()
+    if record.kind == "permits":
+        wakeups = await _permits_wanted(ledger, record.id)
+    elif record.kind in ("wakeup", "waiter"):
+        wakeups = await lost_wakeups(ledger)
+    writes = [RecordWrite(await _as_listed(ledger, record), None)]
+    writes += [RecordWrite(None, wakeup_record(it, ledger.clock(), record.id)) for it in wakeups]
+    # The removal comes first, since a waiter is written anew under the same id.
+    await _commit(ledger, record.kind, record.id, Change(records=tuple(writes[:_AT_ONCE])))
+    for first in range(_AT_ONCE, len(writes), _AT_ONCE):
+        await ledger.commit(Change(records=tuple(writes[first : first + _AT_ONCE])))
 
 
 async def _discard_run(ledger: Ledger, run: Unreadable) -> None:
@@ -83,14 +101,14 @@ async def _wakeups(ledger: Ledger, run: Unreadable) -> AsyncIterator[Wakeup]:
                     yield PermitReturned(permits.job, record.id, name, None)
 
 
-async def _permits_wanted(ledger: Ledger, limit_key: str) -> list[RecordWrite]:
+async def _permits_wanted(ledger: Ledger, limit_key: str) -> list[Wakeup]:
     """Wakes the runs that are held for this key, since only its record knew that they wait."""
-    wakeups = []
+    wakeups: list[Wakeup] = []
     for priority in PRIORITIES:
         lane = Index("due", limit_hold(limit_key, priority).lane)
         for first in await ledger.store.scan_runs(lane, Span(1)):
             wakeups.append(PermitWanted(first.job, limit_key, priority))
-    return [RecordWrite(None, wakeup_record(it, ledger.clock())) for it in wakeups]
+    return wakeups
 
 
 async def _as_listed(ledger: Ledger, record: Record) -> Record:
