@@ -22,6 +22,8 @@ class Source:
     apt: str | None = None
     conda: str | None = None
     npm: str | None = None
+    # The file in an npm package that has no command.
+    script: str | None = None
 
 
 PROGRAMS = {
@@ -38,6 +40,7 @@ PROGRAMS = {
     "kube-apiserver": Source(conda="kubernetes-server"),
     "helm": Source(conda="kubernetes-helm"),
     "chromium": Source(apt="chromium"),
+    "firefox-esr": Source(apt="firefox-esr"),
     "java": Source(apt="default-jre-headless", conda="openjdk"),
     # The Makefile's NEWEST.
     "python3.15": Source(conda="python=3.15"),
@@ -46,10 +49,11 @@ PROGRAMS = {
     "npm": Source(conda="nodejs"),
     # 3.35.0 is the last Azurite that runs on Node.js 20.
     "azurite-table": Source(npm="azurite@3.35.0"),
+    "axe-core": Source(npm="axe-core@4", script="axe-core/axe.min.js"),
     "tsc": Source(npm="typescript@5"),
     "openapi-typescript": Source(npm="openapi-typescript@7"),
 }
-OTHER_NAMES = {"chromium": ("chromium-browser", "google-chrome")}
+OTHER_NAMES = {"chromium": ("chromium-browser", "google-chrome"), "firefox-esr": ("firefox",)}
 
 
 class MissingProgram(RuntimeError):
@@ -69,6 +73,9 @@ def program(name: str) -> Path:
 
 
 def find(name: str) -> Path | None:
+    if script := PROGRAMS[name].script:
+        path = NPM_PREFIX / "node_modules" / script
+        return path if path.exists() else None
     search = os.pathsep.join(str(folder) for folder in _folders(PROGRAMS[name]))
     for spelling in (name, *OTHER_NAMES.get(name, ())):
         if found := shutil.which(spelling, path=search):
