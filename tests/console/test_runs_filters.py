@@ -32,7 +32,8 @@ def test_a_filter_means_what_it_shows_or_is_refused_in_plain_words(console):
     console.report(event("failed", "a"), event("succeeded", "b"), event("started", "c"))
     console.open("runs?state=failed&state=succeeded")
     expect(console.rows).to_have_count(2)
-    console.open("runs?since=2030-01-01T12:00")
+    with console.page.expect_request(re.compile(r"/v1/runs\?.*since=2030-01-01T12")):
+        console.open("runs?since=2030-01-01T12:00")
     expect(console.field("Period")).to_contain_text("2030-01-01 17:30:00 to …")
 
     wrong = {"since=yesterday": "Since: ", "last=5y": "one of 15m", "stat=failed": "unknown name"}
@@ -48,10 +49,13 @@ def test_a_filter_means_what_it_shows_or_is_refused_in_plain_words(console):
     expect(console.rows).to_have_count(3)
 
 
-def test_a_phone_shows_why_a_run_failed(console):
+def test_a_phone_shows_why_a_run_failed_and_how_far_one_is(console, gate):
     console.page.set_viewport_size({"width": 375, "height": 700})
     console.service.run("fail", message="no disk")
+    console.service.submit("hold", folder=gate.folder)
 
     console.open()
 
+    expect(console.rows.get_by_text("1 of 2")).to_be_in_viewport(ratio=1)
+    console.page.mouse.wheel(0, 700)
     expect(console.rows.get_by_text("ValueError: no disk")).to_be_in_viewport(ratio=1)

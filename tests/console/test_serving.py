@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import threading
 
@@ -54,6 +55,7 @@ def test_the_console_and_the_reference_work_with_no_other_host(page, url):
     page.goto(f"{url}docs/")
     expect(page.get_by_text("Prune Store · scope: admin")).to_be_visible()
     page.get_by_text("/healthz").click()
+    expect(page).to_have_url(re.compile("docs#/.+/.+"))
     page.get_by_role("button", name="Try it out").click()
     with page.expect_response(f"{url}healthz") as answer:
         page.get_by_role("button", name="Execute").click()

@@ -8,4 +8,6 @@ for (const operation of Object.values(spec.paths).flatMap(Object.values)) {
   const scope = operation["x-scope"];
   operation.summary += ` · ${NEEDS[scope] ?? `scope: ${scope}`}`;
 }
-SwaggerUIBundle({ spec, dom_id: "#reference", deepLinking: true, validatorUrl: null });
+// A screen reader cannot reach a link inside a button. Opening an operation still sets the address.
+const plugins = [() => ({ components: { DeepLink: ({ text }) => text } })];
+SwaggerUIBundle({ spec, dom_id: "#reference", deepLinking: true, validatorUrl: null, plugins });
