@@ -4,8 +4,11 @@ from jobledger.config.tokens import Caller, Grant
 from jobledger.ledger.core import listing, paging
 from jobledger.ledger.core.paging import PageRequest
 from jobledger.ledger.runs import actions, cancel, submit
+from jobledger.model.builtin import BULK_JOB
 from jobledger.model.errors import Forbidden
 from jobledger.model.ids import idempotent_id, job_key
+from jobledger.model.reported.report import UNKNOWN_JOB
+from jobledger.model.trends.rollups import OTHER
 from jobledger.worker.bulk_runner import BulkRunner
 from tests.api import teams
 from tests.api.teams import FOREIGN, OWN, TEAMS, add_run, api_for
@@ -229,3 +232,10 @@ async def test_a_list_for_one_run_in_a_hundred_reads_a_bounded_number_of_entries
     # No job has an index in this order, so the page ends with the budget.
     assert (await page(order="finished"))["next_cursor"] and len(read) == 3 + 12 + 48
     assert (await page(job=f"{FOREIGN}.x"), read) == (await page(job="none"), [])
+
+
+def test_no_pattern_fits_a_name_that_mixes_teams():
+    caller = Caller.named("ann", Grant(frozenset({"read"}), ("*bulk*", "[!p]*")))
+
+    assert caller.may("read", "send_bulk_mail")
+    assert not any(map(caller.knows, (BULK_JOB, OTHER, UNKNOWN_JOB)))

@@ -129,4 +129,5 @@ class Token(GrantTable):
 
 
 def _fits(job: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(job, pattern) for pattern in patterns)
+    # A name such as "(bulk)" or "(other)" stands for runs of any team's jobs.
+    return not job.startswith("(") and any(fnmatchcase(job, pattern) for pattern in patterns)
