@@ -62,3 +62,15 @@ def test_a_run_of_two_days_has_dates_and_its_colours_are_no_raw_codes(console):
     marks = console.page.locator(".lines > div").evaluate_all("it => it.map(n => n.dataset.mark)")
     assert marks == ["2020-01-31", "2020-02-01"]
     expect(console.card("Timeline").locator(".day")).to_have_text(marks)
+
+
+def test_a_coloured_error_has_no_raw_codes_on_any_page(console):
+    run_id = console.service.run("shout", text="\x1b[31mno\x1b[0m disk")["id"]
+
+    for address, card in {
+        f"runs/{run_id}": "Timeline",
+        "runs": "Runs",
+        "errors?job=shout": "Error groups",
+    }.items():
+        console.open(address)
+        expect(console.card(card)).to_contain_text("no disk")

@@ -1,4 +1,5 @@
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -59,3 +60,12 @@ def test_a_phone_shows_why_a_run_failed_and_how_far_one_is(console, gate):
     expect(console.rows.get_by_text("1 of 2")).to_be_in_viewport(ratio=1)
     console.page.mouse.wheel(0, 700)
     expect(console.rows.get_by_text("ValueError: no disk")).to_be_in_viewport(ratio=1)
+
+
+def test_a_start_in_almost_two_hours_does_not_read_as_one(console):
+    start = datetime.now(UTC) + timedelta(hours=1, minutes=55)
+    console.service.http.post("/v1/runs", json={"job": "pid", "run_at": start.isoformat()})
+
+    console.open()
+
+    expect(console.rows).to_contain_text(re.compile(r"starts in 1 h 5\d min"))

@@ -1,5 +1,6 @@
 """Makes a run's next version, and notes a transition in its timeline."""
 
+import re
 from typing import Any, Final
 
 from msgspec.structs import replace
@@ -10,6 +11,8 @@ from jobledger.model.text import storable
 
 # A full timeline keeps this many of its first entries, and otherwise its newest.
 FIRST_KEPT: Final = 10
+# A terminal's control sequence, such as a colour in an error's message.
+_TERMINAL_CODE: Final = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 def revise(run: Run, **fields: Any) -> Run:
@@ -22,9 +25,8 @@ def move(
 ) -> Run:
     """The run's next version, with one more entry in its timeline."""
     if detail is not None:
-        printable = "".join(
-            c if c.isprintable() else " " for c in detail[: limits.DETAIL_BYTES * 2]
-        )
+        plain = _TERMINAL_CODE.sub("", detail[: limits.DETAIL_BYTES * 2])
+        printable = "".join(c if c.isprintable() else " " for c in plain)
         detail = storable(printable, limits.DETAIL_BYTES)
     revision = run.revision + 1
     entry = Transition(revision, now, state, fields.get("attempt", run.attempt), by, detail)

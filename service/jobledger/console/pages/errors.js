@@ -1,5 +1,6 @@
 // Failed runs by cause. Each group leads to its runs, and can be rerun.
 
+import { plain } from "../parts/ansi.js";
 import { bulkButton } from "../parts/bulk.js";
 import { h, show } from "../parts/dom.js";
 import { select } from "../parts/fields.js";
@@ -64,5 +65,5 @@ function cause({ id, job, type, message }) {
     return [ui.stop(failed, "Other errors"), h("div", { class: "muted" }, "Of several causes")];
   }
   const runs = href("runs", null, { error_group: id });
-  return [ui.stop(runs, type || "Error"), h("div", { class: "muted" }, message)];
+  return [ui.stop(runs, type || "Error"), h("div", { class: "muted" }, plain(message))];
 }

@@ -25,8 +25,9 @@ export const secondsBetween = (from, to) => (new Date(to ?? Date.now()) - new Da
 export function relative(time) {
   const seconds = secondsBetween(time, null);
   if (Math.abs(seconds) < 2) return "just now";
-  const [number, unit] = duration(Math.round(Math.abs(seconds))).split(" ");
-  return seconds > 0 ? `${number} ${unit} ago` : `in ${number} ${unit}`;
+  const span = duration(Math.round(Math.abs(seconds)));
+  // People plan by a time to come, so it keeps its smaller unit.
+  return seconds > 0 ? `${span.split(" ", 2).join(" ")} ago` : `in ${span}`;
 }
 
 export function day(time) {
