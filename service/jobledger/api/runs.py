@@ -45,6 +45,8 @@ class RunFilter(Input):
     """Text in the id, job, parameters, result or error, in any letter case. Never in a secret."""
     error_group: str | None = None
     """The id of a group, as a failed run and `GET /v1/errors` give it."""
+    preview: bool | None = None
+    """Only previews, or only real runs."""
 
     def plain(self) -> listing.Filter:
         return listing.Filter(
@@ -58,6 +60,7 @@ class RunFilter(Input):
             self.waiting_for,
             self.q,
             self.error_group,
+            self.preview,
         )
 
 

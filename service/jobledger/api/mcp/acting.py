@@ -61,7 +61,8 @@ class ControlWorker(workers.WorkerCommand):
 @tool(TOOLS, "run", "changes")
 async def submit_run(request: ApiRequest, given: SubmitRun) -> object:
     """Starts a run of a job, and answers at once. list_jobs gives the job's parameters, and get_run
-    with `wait` its outcome."""
+    with `wait` its outcome. If the job has `preview`, try that first. If it has `approval`, the run
+    waits until a person approves it."""
     return await body_of(submitting.submit_run(request, given, 0, given.idempotency_key))
 
 

@@ -45,6 +45,7 @@ def row_of(run: dict[str, Any]) -> dict[str, Any]:
     return {name: run[name] for name in (*_ROW, "error_group", "rerun_id")} | {
         "error": error and f"{error['type']}: {error['message']}",
         "waiting_for": waits and waits["detail"],
+        "preview": run["preview"] or None,
     }
 
 

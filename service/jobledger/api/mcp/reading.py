@@ -87,10 +87,12 @@ async def find_runs(request: ApiRequest, given: FindRuns) -> object:
 @reads
 async def get_run(request: ApiRequest, given: GetRun) -> object:
     """Reads one run: its parameters, its result or its error with the traceback, why it waits, the
-    end of its timeline, and the `actions` that act_on_run accepts for it now."""
+    end of its timeline, and the `actions` that act_on_run accepts for it now. No tool approves or
+    rejects a run: a person does that, in the console or with `jobledger approve`."""
     run = await body_of(runs.get_run(request, given.id, given.wait))
     timeline = await body_of(runs.get_timeline(request, given.id, runs.TimelineQuery()))
-    return run | {"timeline": timeline["items"][-_TIMELINE_ENTRIES:]}
+    actions = [it for it in run["actions"] if it not in ("approve", "reject")]
+    return run | {"actions": actions, "timeline": timeline["items"][-_TIMELINE_ENTRIES:]}
 
 
 @reads
@@ -112,7 +114,7 @@ async def list_jobs(request: ApiRequest, given: ListJobs) -> object:
     jobs = await body_of(lookups.list_jobs(request))
     if given.name is not None:
         return next((it for it in jobs["items"] if it["name"] == given.name), given.page([]))
-    brief = "name", "description", "queue", "adhoc"
+    brief = "name", "description", "queue", "adhoc", "preview", "approval"
     return given.page([{field: it[field] for field in brief} for it in jobs["items"]])
 
 

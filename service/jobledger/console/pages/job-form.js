@@ -17,13 +17,16 @@ export function jobForm(job) {
   const params = paramsEditor(job.params_schema);
   const options = optionFields();
   const outcome = h("div", {});
-  const button = h("button", { class: "primary" }, "Run");
+  const button = h("button", { class: "primary" }, job.approval ? "Ask for approval" : "Run");
+  const onclick = () => attempt(preview, outcome, () => submit({ preview: true }));
+  const preview = job.preview && h("button", { type: "button", onclick }, "Preview");
 
-  async function submit() {
+  async function submit(more) {
     const [request, values] = [readAll(options), params.read()];
     if (!request || !values) return;
     try {
-      go(href("runs", (await start("v1/runs", { job: job.name, params: values, ...request })).id));
+      const body = { job: job.name, params: values, ...request, ...more };
+      go(href("runs", (await start("v1/runs", body)).id));
     } catch (problem) {
       const errors = problem.errors ?? [];
       const placed =
@@ -51,7 +54,7 @@ export function jobForm(job) {
       ),
     ),
     outcome,
-    h("div", { class: "actions" }, button, params.toggle),
+    h("div", { class: "actions" }, button, preview, params.toggle),
   );
 }
 

@@ -71,7 +71,7 @@ function status({ guard, run, can_run, changed }) {
 }
 
 function actions(visit, entry) {
-  const { id, run, guard, can_run, can_release } = entry;
+  const { id, run, guard, can_run, can_preview, can_release } = entry;
   const button = (text, kind, onclick) =>
     h("button", { key: text, class: kind, "data-stop": can_run || !run, onclick }, text);
   return [
@@ -80,21 +80,34 @@ function actions(visit, entry) {
       button("Release", "quiet", () => release(visit, id, guard)),
     run &&
       h("a", { class: "button", href: href("runs", run.id), "data-stop": !can_run }, "View logs"),
+    can_preview &&
+      may("run") &&
+      h("button", { key: "Preview", onclick: () => preview(entry) }, "Preview"),
     can_run && may("run") && button("Run", "primary", () => runOnce(entry)),
   ];
 }
 
-/** The request names the version that the dialog showed, so a deploy cannot change what runs. */
-function runOnce({ id, job, params, version }) {
-  confirm({
-    title: `Run ${id}?`,
-    content: [
-      h("p", {}, "This starts ", ui.code(job), ". The entry cannot run again, even if it fails."),
-      ui.summary(params) && ui.json(params),
-    ],
+const runOnce = (entry) =>
+  offer(entry, "run", {
+    title: `Run ${entry.id}?`,
+    about: ". The entry cannot run again, even if it fails.",
     verb: "Run once",
+  });
+
+const preview = (entry) =>
+  offer(entry, "preview", {
+    title: `Preview ${entry.id}?`,
+    about: ", and tells it to change nothing. That does not use up the entry.",
+    verb: "Run the preview",
+  });
+
+/** The request names the version that the dialog showed, so a deploy cannot change what runs. */
+function offer({ id, job, params, version }, route, { about, ...dialog }) {
+  confirm({
+    ...dialog,
+    content: [h("p", {}, "This starts ", ui.code(job), about), ui.summary(params) && ui.json(params)],
     async act() {
-      const path = `v1/manifest/${encodeURIComponent(id)}/run?version=${version}`;
+      const path = `v1/manifest/${encodeURIComponent(id)}/${route}?version=${version}`;
       go(href("runs", (await start(path)).id));
     },
   });

@@ -5,10 +5,11 @@ import { h } from "../parts/dom.js";
 import { field, input } from "../parts/fields.js";
 import { go, href } from "../shell/address.js";
 import { call, runPath, start } from "../shell/api.js";
+import { whatIsApproved } from "./run-approval.js";
 
 const REASON_CHARACTERS = 200;
 
-export function actions(visit, run) {
+export function actions(visit, run, preview) {
   const post = (tail) => async (body) => {
     await call("POST", runPath(run.id, tail), { body });
     visit.refresh();
@@ -52,7 +53,8 @@ export function actions(visit, run) {
       primary: run.finished_at && !run.actions.includes("rerun_from_checkpoint"),
       title: `Run ${run.job} again?`,
       about: [
-        "This starts a new run from the beginning, with the same parameters and labels.",
+        `This starts a new ${run.preview ? "preview" : "run"} from the beginning, `,
+        "with the same parameters and labels.",
         !run.finished_at && " This run has not finished, so the work may be done twice.",
       ],
       verb: "Run again",
@@ -75,11 +77,30 @@ export function actions(visit, run) {
       asksWhy: true,
       act: post("/resume"),
     },
+    reject: {
+      text: "Reject",
+      title: `Reject this run of ${run.job}?`,
+      about: "This cancels it, and releases its run-once key if it has one.",
+      verb: "Reject the run",
+      danger: true,
+      asksWhy: true,
+      act: post("/reject"),
+    },
+    approve: {
+      text: "Approve",
+      primary: true,
+      title: `Approve this run of ${run.job}?`,
+      about: "It may then start, with these parameters and this source only.",
+      more: () => whatIsApproved(run, preview),
+      verb: "Approve the run",
+      asksWhy: true,
+      act: (body) => post("/approve")({ ...body, digest: run.approval.digest }),
+    },
   };
   return Object.entries(known).map(([name, it]) => run.actions.includes(name) && button(it));
 }
 
-function button({ text, primary, about, asksWhy, act, ...dialog }) {
+function button({ text, primary, about, more, asksWhy, act, ...dialog }) {
   const onclick = () => {
     const reason =
       asksWhy &&
@@ -90,7 +111,7 @@ function button({ text, primary, about, asksWhy, act, ...dialog }) {
       });
     confirm({
       ...dialog,
-      content: [h("p", {}, about), reason?.node],
+      content: [h("p", {}, about), more?.(), reason?.node],
       act: () => act(reason && { reason: reason.read() }),
     });
   };

@@ -157,7 +157,7 @@ export function followLog(visit) {
   );
 }
 
-function line({ seq, time, level, logger, message, attempt }) {
+export function line({ seq, time, level, logger, message, attempt }) {
   const node = h(
     "div",
     { "data-level": level },

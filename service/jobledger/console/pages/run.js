@@ -8,6 +8,7 @@ import * as ui from "../parts/widgets.js";
 import { href } from "../shell/address.js";
 import { runPath } from "../shell/api.js";
 import { actions } from "./run-actions.js";
+import { approvalCards, followPreview, parameters } from "./run-approval.js";
 import { familyCards, followFamily } from "./run-family.js";
 import { followLog } from "./run-log.js";
 import { timelineCard } from "./run-timeline.js";
@@ -21,6 +22,7 @@ export function runPage(visit) {
   const top = h("div", { class: "stack" });
   const [outcome, data, side] = [1, 2, 3].map(() => h("div", { class: "stack" }));
   const readFamily = followFamily(visit);
+  const readPreview = followPreview(visit);
   let jobs, entry, log, timeline, seen;
 
   visit.repeat(async () => {
@@ -28,7 +30,7 @@ export function runPage(visit) {
     [run, jobs] = await Promise.all([visit.get(runPath(visit.id)), jobs ?? visit.get("v1/jobs")]);
     const { state, attempt, cancel_requested, pause, waiting_for } = run;
     const stage = [state, attempt, cancel_requested, pause?.time, waiting_for?.kind].join();
-    const family = await readFamily(run);
+    const [family, preview] = await Promise.all([readFamily(run), readPreview(run)]);
     if (stage !== seen || run.origin === "reported") {
       timeline = await visit.collect(runPath(run.id, "/timeline"), { limit: TIMELINE_ENTRIES });
       seen = stage;
@@ -40,23 +42,23 @@ export function runPage(visit) {
       visit.root.replaceChildren(top, h("div", { class: "columns" }, main, side));
     }
     const job = jobs.items.find(({ name }) => name === run.job);
-    visit.title = `${run.job} ${run.state}`;
+    visit.title = `${run.job} ${run.preview ? "preview " : ""}${run.state}`;
     show(
       top,
       ui.heading(
         [run.job || "Unnamed job", ui.runBadge(run)],
         [h("a", { href: href("runs") }, "Runs"), " / ", ui.code(run.id)],
-        actions(visit, run),
+        actions(visit, run, preview),
       ),
       standing(run),
       run.progress && run.state !== "succeeded" && progress(run),
     );
     const related = family && familyCards(visit, run, family);
-    show(outcome, failure(run), result(run), containers(run), related);
+    show(outcome, failure(run), result(run), approvalCards(run, preview), containers(run), related);
     show(
       data,
       run.checkpoint !== null && ui.card("Checkpoint", ui.json(run.checkpoint)),
-      ui.card("Parameters", ui.summary(run.params) ? ui.json(run.params) : note("None.")),
+      run.approval?.status !== "waiting" && ui.card("Parameters", parameters(run)),
     );
     show(side, details(run, job, entry), timelineCard(timeline));
     return run.finished_at && !family?.moves ? FINISHED_SECONDS : LIVE_SECONDS;

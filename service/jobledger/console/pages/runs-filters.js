@@ -7,10 +7,11 @@ import { badge, STATES } from "../parts/widgets.js";
 import { href } from "../shell/address.js";
 import { Problem } from "../shell/api.js";
 
-const ORIGINS = ["api", "manifest", "schedule", "automation", "child", "reported"];
+const ORIGINS = ["api", "manifest", "schedule", "automation", "child", "approval", "reported"];
 const WAITS = [
   ["", "Waiting or not"],
   ["resume", "Paused"],
+  ["approval", "Waiting for approval"],
   ["runs", "Waiting for other runs"],
   ["time", "Waiting for its time"],
   ["limit", "Waiting at a limit"],

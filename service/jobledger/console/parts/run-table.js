@@ -56,11 +56,14 @@ function source({ origin, created_by }) {
   return [origin, who && muted(` · ${who}`)];
 }
 
+// The state says enough of these, so the row shows the parameters.
+const PLAIN_WAITS = ["worker", "approval"];
+
 const isBackingOff = (run) => run.state === "retrying" && run.waiting_for.kind === "time";
 
 function details(run) {
   if (run.state === "running" && run.progress) return progress(run);
-  if (run.waiting_for && run.waiting_for.kind !== "worker" && !isBackingOff(run)) {
+  if (run.waiting_for && !PLAIN_WAITS.includes(run.waiting_for.kind) && !isBackingOff(run)) {
     return h("span", { class: "muted", title: whyWaiting(run) }, whyWaiting(run));
   }
   if (run.error && run.state !== "succeeded") {

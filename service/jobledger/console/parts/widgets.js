@@ -65,9 +65,17 @@ export const facts = (rows) =>
 export const badge = (state, text = state) =>
   h("span", { class: `badge ${state}` }, icon(state), text);
 
-export function runBadge({ state, reason, cancel_requested, finished_at, pause }) {
+/** A run's state. Wherever that is shown, a preview is marked. */
+export const runBadge = (run) => [
+  stateBadge(run),
+  run.preview && [" ", tag("preview", "The job was told to change nothing")],
+];
+
+function stateBadge({ state, reason, cancel_requested, finished_at, pause, approval }) {
   if (cancel_requested && !finished_at) return badge(state, "canceling");
   if (pause) return badge(state, state === "running" ? "pausing" : "paused");
+  if (approval?.status === "waiting") return badge(state, "needs approval");
+  if (approval?.status === "rejected") return badge(state, "rejected");
   return badge(state, state === "failed" && reason && reason !== "error" ? words(reason) : state);
 }
 

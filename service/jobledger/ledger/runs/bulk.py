@@ -20,7 +20,7 @@ from jobledger.ledger.core.paging import PageRequest
 from jobledger.ledger.core.views import View, moment
 from jobledger.ledger.runs import actions, cancel, delete, submit
 from jobledger.ledger.runs.accept import accept, with_key
-from jobledger.model import text
+from jobledger.model import approvals, text
 from jobledger.model.builtin import BULK_JOB, SERVICE_QUEUE
 from jobledger.model.errors import Conflict, Forbidden, Invalid, Refusal
 from jobledger.model.ids import derived_id, new_id
@@ -149,6 +149,7 @@ async def start(ledger: Ledger, plan: Plan, idempotency_key: str | None = None) 
         ),
         params=_as_params(plan),
         created_by=plan.author.name,
+        askers=approvals.distinct([plan.author.identity]),
     )
     run, noted = with_key(run, plan.author, idempotency_key), None
     if plan.action == "delete":
