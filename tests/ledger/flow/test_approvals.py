@@ -22,9 +22,12 @@ from jobledger.model.text import NULL, exact_json
 from jobledger.model.times import DAY
 from jobledger.model.workers import WorkerStatus
 from jobledger.worker.bulk_runner import BulkRunner
+from tests.adapters.postgres.raw import connect
+from tests.api.teams import mcp_client, use
 from tests.inprocess import all_pages, api_of, finish
 from tests.inprocess import submit as post_run
 from tests.ledger.flow.holding import end, ids, start_all, wake
+from tests.ledger.flow.test_inbox import Application, mover_of
 from tests.ledger.flow.test_previews import JOBS, Always
 from tests.stores import on_sqlite
 
@@ -280,3 +283,36 @@ async def test_approval_needs_identities_and_format_2(new_ledger, address):
     for body in ({"job": "drop"}, {"job": "tidy", "preview": True}):
         answer = await api_of(ledger).post("/v1/runs", json=body)
         assert (answer.status_code, answer.json()["code"]) == (409, "upgrade_needed")
+
+
+@on_sqlite
+async def test_mcp_marks_previews_and_shows_a_waiting_run_but_cannot_decide_on_it(careful):
+    ledger = await careful()
+    ann, bob, *_ = clients(ledger)
+    async with mcp_client(ann) as asker, mcp_client(bob) as approver:
+        assert (await use(asker, "submit_run", job="fix", preview=True))["preview"] is True
+        id = (await use(asker, "submit_run", job="drop"))["id"]
+        rows = (await use(approver, "find_runs"))["items"]
+        assert {it["job"]: it.get("preview") for it in rows} == {"fix": True, "drop": None}
+        [row] = (await use(approver, "find_runs", waiting_for="approval"))["items"]
+        run = await use(approver, "get_run", id=row["id"])
+        assert (run["id"], run["approval"]["status"]) == (id, "waiting")
+        assert {"approve", "reject"}.isdisjoint(run["actions"])
+        assert "code" in await use(approver, "act_on_run", id=id, action="approve")
+    assert (await ledger.get(id)).awaits_approval
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize("address", ["postgres"], indirect=True)
+async def test_a_submit_in_a_transaction_waits_too_and_can_be_a_preview(careful, address):
+    ledger = await careful()
+    async with connect(address.url) as db:
+        app = Application(db, address.prefix)
+        real, preview = await app.submit("drop", "{}"), await app.submit("fix", "{}", preview=True)
+        forged = await app.submit("drop", "{}", approval=None, askers=["name:cat"])
+    await mover_of(ledger).run_pass()
+    [started] = await start_all(ledger)
+    assert (started.id, started.preview) == (preview, True)
+    assert (await ledger.get(forged)).reason == "refused"
+    await approved(ledger, await ledger.get(real))
+    assert ids(await start_all(ledger)) == [real]

@@ -58,9 +58,12 @@ class History:
 
         return failing
 
+    def moves(self):
+        often = [self.submit, self.claim, self.end, self.save, self.sweep, self.sweep]
+        return often * 3 + [self.pause, self.resume, self.cancel, self.lose]
+
     async def play(self, steps):
-        moves = [self.submit, self.claim, self.end, self.save, self.sweep, self.sweep]
-        moves = moves * 3 + [self.pause, self.resume, self.cancel, self.lose]
+        moves = self.moves()
         await self._take_over(self.replicas[0])
         self.failures = 0.05
         for _ in range(steps):
@@ -102,12 +105,19 @@ class History:
     async def claim(self, ledger):
         claim = Claim("w", now := ledger.clock(), later(now, 30))
         for run in await ledger.store.claim(start_lanes("default", shared=False), 5, claim):
-            self.attempts.append(Lease(ledger, run, LogBuffer(ledger, run, NO_SECRETS), bool))
+            lease = Lease(ledger, run, LogBuffer(ledger, run, NO_SECRETS), bool)
+            if not await self.executes(ledger, lease):
+                continue
+            self.attempts.append(lease)
             self.starts[run.limit_key].append(now)
             good = {"succeeded"} | ({"failed", "canceled"} if run.after_failure == "run" else set())
             for id in parse_json(run.after) or ():
                 if (await ledger.get(id)).state not in good:
                     self.broken.add("a run started before what it waits for")
+
+    async def executes(self, ledger, lease):
+        """Whether the worker goes on with a run that it has claimed."""
+        return True
 
     async def end(self, ledger, ending=None):
         if self.attempts:

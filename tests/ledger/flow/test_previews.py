@@ -47,6 +47,8 @@ async def test_a_preview_spends_no_guard_takes_no_lock_and_needs_no_approval(new
     [entry] = await all_entries(api)
     assert (real["preview"], entry["can_run"], entry["can_preview"]) == (False, False, True)
     assert (await api.post("/v1/manifest/t-1/preview")).status_code == 202
+    assert [it["id"] for it in await all_pages(api, "/v1/runs", preview="false")] == [real["id"]]
+    assert len(await all_pages(api, "/v1/runs", preview="true")) == 3
 
 
 async def all_entries(api):
