@@ -50,6 +50,7 @@ PROGRAMS = {
     # 3.35.0 is the last Azurite that runs on Node.js 20.
     "azurite-table": Source(npm="azurite@3.35.0"),
     "axe-core": Source(npm="axe-core@4", script="axe-core/axe.min.js"),
+    "oidc-provider": Source(npm="oidc-provider@9", script="oidc-provider/lib/index.js"),
     "tsc": Source(npm="typescript@5"),
     "openapi-typescript": Source(npm="openapi-typescript@7"),
 }

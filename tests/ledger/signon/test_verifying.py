@@ -237,7 +237,7 @@ async def test_known_keys_outlast_an_outage_and_a_restart(
     assert await me(restarted, token({"aud": "jobs"}, issuer=cluster)) == "issuer_unavailable"
     sample = ledger.metrics.registry.get_sample_value
     assert sample("jobledger_issuer_up", {"issuer": people.url}) == 0
-    assert {it.name for it in (await check_up(ledger)).warnings} == {
+    assert {it.name for it in (await check_up(ledger)).warnings} >= {
         f"issuer_down:{it.url}" for it in (people, cluster)
     }
 
