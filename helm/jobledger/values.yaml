@@ -33,6 +33,11 @@ tokens:
   # holds the secret of one that may read. If empty, the chart generates such a Secret, once.
   existingSecret: ""
 
+secretKeys:
+  # A Secret that holds the setting secret_keys under `key`: keys, separated by commas.
+  existingSecret: ""
+  key: keys
+
 # OpenID Connect. Its [oidc] table goes in `config`.
 oidc:
   # A Secret that holds the client's secret under `key`, if the issuer has given one.

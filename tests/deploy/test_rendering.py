@@ -100,6 +100,13 @@ def test_only_the_api_gets_what_sign_on_needs():
         assert has_secret == pod["spec"]["automountServiceAccountToken"] == (name == "api")
 
 
+def test_the_api_and_the_workers_get_the_secret_keys():
+    reference = {"secretKeyRef": {"name": "sealing", "key": "keys"}}
+    for pod in templates(render(SHARED | {"secretKeys": {"existingSecret": "sealing"}})).values():
+        [container] = pod["spec"]["containers"]
+        assert {"name": "JOBLEDGER_SECRET_KEYS", "valueFrom": reference} in container["env"]
+
+
 def test_new_log_levels_replace_no_pod_and_a_new_manifest_does():
     before = templates(render(SHARED))
     assert templates(render(SHARED | {"logLevels": "library DEBUG"})) == before

@@ -105,6 +105,9 @@ spec:
 {{- end }}
 {{- if has .component (list "api" "worker") }}
   {{- $_ := set $secret "TOKENS" (dict "name" (include "jobledger.tokenSecret" .root) "key" "tokens") }}
+  {{- with $values.secretKeys.existingSecret }}
+    {{- $_ := set $secret "SECRET_KEYS" (dict "name" . "key" $values.secretKeys.key) }}
+  {{- end }}
   {{- with $values.broker.existingSecret }}
     {{- $_ := set $secret "BROKER_URL" (dict "name" . "key" $values.broker.key) }}
   {{- end }}

@@ -17,6 +17,7 @@ from jobledger.cli import (
     lookups,
     monitors,
     pausing,
+    reseal,
     runs,
     serve,
     trends,
@@ -61,7 +62,7 @@ for panel, commands in {
         monitors.monitors,
         audit.audit,
     ),
-    "Work on a store": (*upkeep.COMMANDS, upgrade.upgrade, *history.COMMANDS),
+    "Work on a store": (*upkeep.COMMANDS, upgrade.upgrade, reseal.reseal, *history.COMMANDS),
 }.items():
     for command in commands:
         app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)

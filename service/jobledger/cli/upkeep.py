@@ -74,7 +74,7 @@ def prune(
                 total = (await sweep(dry_run=True)).deleted.total
             return await sweep(dry_run=dry_run, progress=lambda done: show(done, total))
 
-    report = _on_store(one_pass, store=store, config=config)
+    report = on_store(one_pass, store=store, config=config)
     if as_json:
         _print_view(report)
     else:
@@ -111,7 +111,7 @@ def backfill(
                 ledger, dry_run=dry_run, limit=limit, run_id=run_id, progress=show
             )
 
-    report = _on_store(one_pass, store=store, config=config, kubeconfig=kubeconfig)
+    report = on_store(one_pass, store=store, config=config, kubeconfig=kubeconfig)
     if as_json:
         _print_view(report)
     else:
@@ -134,7 +134,7 @@ def doctor(
     """Show what the store holds and how it grows. Exits with 1 if there is a warning."""
     from jobledger.ledger.insight.doctor import check_up
 
-    report = _on_store(partial(check_up, read_all=read_all), store=store, config=config)
+    report = on_store(partial(check_up, read_all=read_all), store=store, config=config)
     if as_json:
         _print_view(report)
     else:
@@ -162,7 +162,7 @@ def discard(
     """Remove a run or small record that cannot be decoded. One that can is refused."""
     from jobledger.ledger.upkeep import discard as discarding
 
-    kind = _on_store(partial(discarding.discard, id=id), store=store, config=config)
+    kind = on_store(partial(discarding.discard, id=id), store=store, config=config)
     print(f"Removed the unreadable {kind} {id}.")
 
 
@@ -186,7 +186,7 @@ def _row(it: "Outlook") -> tuple[str | None, ...]:
     )
 
 
-def _on_store(work: Callable[["Ledger"], Awaitable[T]], **flags: Any) -> T:
+def on_store(work: Callable[["Ledger"], Awaitable[T]], **flags: Any) -> T:
     import uvloop
 
     from jobledger.config.deployment import without_jobs

@@ -52,6 +52,10 @@ def _split(value: Any) -> Any:
     return [str(item) for item in value] if isinstance(value, list | tuple) else value
 
 
+def _split_keys(value: Any) -> Any:
+    return _split(value) if isinstance(value, str) else value
+
+
 Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
 Days = Annotated[float, Field(ge=0)]
 
@@ -87,6 +91,7 @@ class Settings(BaseSettings):
     automations: tuple[Rule, ...] = ()
     monitors: dict[str, MonitorTable] = Field({})
     inbox_jobs: Names = ("*",)
+    secret_keys: Annotated[tuple[SecretStr, ...], NoDecode, BeforeValidator(_split_keys)] = ()
 
     host: str = "127.0.0.1"
     port: int = Field(8080, ge=0, le=65535)
@@ -173,6 +178,17 @@ class Settings(BaseSettings):
         if url is not None and not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", url):
             raise ValueError("must be the console's address, such as https://example.com/jobs")
         return url
+
+    @field_validator("secret_keys")
+    @classmethod
+    def _are_keys(cls, keys: tuple[SecretStr, ...]) -> tuple[SecretStr, ...]:
+        texts = [key.get_secret_value().strip() for key in keys]
+        if not all(re.fullmatch(r"[A-Za-z0-9+/=_-]{32,}", it) for it in texts):
+            raise ValueError(
+                "each key needs 32 or more characters of hex or base64, as of "
+                "`openssl rand -hex 32`. In a variable, separate keys by commas"
+            )
+        return tuple(map(SecretStr, texts))
 
     @field_validator("retention_cron")
     @classmethod

@@ -23,6 +23,7 @@ NEW_SETTINGS: tuple[str, ...] = (
     "monitors",
     "inbox_jobs",
     "celery_send",
+    "secret_keys",
 )
 
 

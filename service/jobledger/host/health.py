@@ -2,7 +2,7 @@
 
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.write_check import check_writes
-from jobledger.model.workers import CANNOT_START_CHILD, PROBLEMS, UNKNOWN_JOBS, Problem
+from jobledger.model.workers import CANNOT_START_CHILD, LEAVES_SOME_RUNS, PROBLEMS, Problem
 from jobledger.worker.executor import Executor
 
 
@@ -36,7 +36,7 @@ class Health:
         anyway. An API is needed most when something is wrong, and a fault of the store or broker
         would take all its replicas away at once, so it fails only if no child ever started.
         """
-        codes = [code for code in self.problems() if code != UNKNOWN_JOBS]
+        codes = [code for code in self.problems() if code not in LEAVES_SOME_RUNS]
         started = self._executor is None or self._executor.started
         if self._serves_api:
             return [code for code in codes if code == CANNOT_START_CHILD and not started]

@@ -101,11 +101,13 @@ def save(
     run: Run, checkpoint: Raw, masked: Raw, lease_until: int, progress: Progress | None
 ) -> Run:
     """Stores a checkpoint. A new one gives the run all its retries again."""
+    is_new = checkpoint != run.checkpoint
     return revise(
         run,
         checkpoint=checkpoint,
         masked_checkpoint=masked,
-        excused=run.excused if checkpoint == run.checkpoint else run.attempt - 1,
+        secret_saves=run.secret_saves + (is_new and masked != NULL),
+        excused=run.attempt - 1 if is_new else run.excused,
         due_at=lease_until,
         progress=progress or run.progress,
     )

@@ -160,6 +160,7 @@ class Run(Stored, frozen=True):
     revision: int = 1
     queue: str = "default"
     policy: Policy = Policy()
+    # With `secret_keys`, this and other values that hold secrets are sealed: see `sealing`.
     params: Raw = EMPTY_OBJECT
     # The parameters as readers may see them, if `params` holds secrets.
     masked_params: Raw = NULL
@@ -206,6 +207,8 @@ class Run(Stored, frozen=True):
     # What the job last saved; and as readers may see it, if it holds secrets.
     checkpoint: Raw = NULL
     masked_checkpoint: Raw = NULL
+    # How many new checkpoints have held a secret. It tells them apart without revealing one.
+    secret_saves: int = 0
     # Attempts that spend no retry: suspended ones, and all before the latest new checkpoint.
     excused: int = 0
     # How many entries the cap has removed from the timeline.

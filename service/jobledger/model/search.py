@@ -11,6 +11,8 @@ from jobledger.model.text import NULL
 _PLAIN = re.compile(r"[ !#-\[\]-~]+")
 # Every body that holds a secret has a field of such a name.
 _SECRET_MARK = '"masked_'
+# Words for `Store.sift_runs` that let every run with a secret pass.
+SECRET_CLUES = (_SECRET_MARK, APART_MARK)
 
 
 def mentions(run: Run, text: str) -> bool:
@@ -34,7 +36,7 @@ def clues(text: str) -> list[str]:
     # An error's type and message are stored apart.
     pieces = [piece.strip(": ") for it in _PLAIN.findall(text) for piece in it.split(": ")]
     longest = max(pieces, key=len, default="")
-    return [longest.lower(), _SECRET_MARK, APART_MARK] if longest else []
+    return [longest.lower(), *SECRET_CLUES] if longest else []
 
 
 def _folded(text: str) -> str:

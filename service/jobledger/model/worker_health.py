@@ -1,6 +1,6 @@
 """Judges from a worker's record whether it can do its work."""
 
-from jobledger.model.workers import UNKNOWN_JOBS, Problem, WorkerStatus
+from jobledger.model.workers import LEAVES_SOME_RUNS, Problem, WorkerStatus
 
 _OVERDUE = Problem(
     "heartbeat_overdue", "its heartbeat is overdue: it has died, or cannot write to the store"
@@ -17,4 +17,4 @@ def problems_of(worker: WorkerStatus, now: int) -> tuple[Problem, ...]:
 def takes_runs(worker: WorkerStatus, now: int) -> bool:
     """Whether it is one of jobledger's own workers, and can start runs of its queues."""
     working = worker.kind == "jobledger" and worker.departure is None and not worker.draining
-    return working and all(it.code == UNKNOWN_JOBS for it in problems_of(worker, now))
+    return working and all(it.code in LEAVES_SOME_RUNS for it in problems_of(worker, now))

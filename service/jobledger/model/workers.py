@@ -17,9 +17,12 @@ Departure = Literal["stopped", "lost"]
 CANNOT_START_CHILD = "cannot_start_child"
 CANNOT_CONSUME = "cannot_consume"
 UNKNOWN_JOBS = "unknown_jobs"
+SECRET_KEY_MISSING = "secret_key_missing"
 STORE_REFUSES_WRITES = "store_refuses_writes"
+# A worker with one of these leaves some runs to other workers, and takes the rest.
+LEAVES_SOME_RUNS = (UNKNOWN_JOBS, SECRET_KEY_MISSING)
 # The codes of the problems that a process can find by itself.
-PROBLEMS = (CANNOT_START_CHILD, CANNOT_CONSUME, UNKNOWN_JOBS, STORE_REFUSES_WRITES)
+PROBLEMS = (CANNOT_START_CHILD, CANNOT_CONSUME, *LEAVES_SOME_RUNS, STORE_REFUSES_WRITES)
 
 _MESSAGE_BYTES = 1000
 

@@ -82,10 +82,13 @@ class Answerer:
         return text.parse_json(self._lease.run.after) or []
 
     async def _save(self, checkpoint: Raw) -> Answer:
-        lease, masked = self._lease, self._masked(checkpoint)
+        lease, masked, keyring = self._lease, self._masked(checkpoint), self._ledger.keyring
 
         def decide(run: Run) -> Run:
-            return lifecycle.save(run, checkpoint, masked, lease.next_end(), lease.output.progress)
+            # Sealing an equal checkpoint anew would make it pass for progress.
+            is_stored = masked != text.NULL and keyring.opened(run).checkpoint == checkpoint
+            saved = run.checkpoint if is_stored else checkpoint
+            return lifecycle.save(run, saved, masked, lease.next_end(), lease.output.progress)
 
         lease.postpone_progress()
         # First, since the work before a checkpoint is not done again, and neither is its logging.

@@ -46,9 +46,9 @@ class Attempt:
         self._secrets: list[str] = []
         # The job may have gained a secret parameter since the run was submitted.
         if job is not None and (run.masked_params != NULL or job.parameters.declares_secrets):
-            # Parameters that no longer fit the job fail in the child, before any job code runs.
+            # Parameters that are damaged, or no longer fit the job, fail before any job code runs.
             with contextlib.suppress(Refusal):
-                self._secrets = job.parameters.secrets(run.params)
+                self._secrets = job.parameters.secrets(ledger.keyring.opened(run).params)
         self._masker = masker(self._secrets)
         self._log_buffer = LogBuffer(ledger, run, self._masker)
         self._lease = Lease(ledger, run, self._log_buffer, self._heed_news)
@@ -140,7 +140,10 @@ class Attempt:
         return None
 
     async def _call(self, child: Child) -> Outcome:
-        run = self._lease.run
+        try:
+            run = self._ledger.keyring.opened(self._lease.run)
+        except Refusal as refusal:
+            return Outcome("error", error=Error(refusal.code, str(refusal)))
         now, policy = asyncio.get_running_loop().time(), run.policy
         self._soft_at, self._hard_at = now + policy.soft_time_limit, now + policy.hard_time_limit
         if run.attempt > 1:

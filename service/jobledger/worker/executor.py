@@ -21,6 +21,7 @@ from jobledger.model.times import later
 from jobledger.model.workers import (
     CANNOT_CONSUME,
     CANNOT_START_CHILD,
+    SECRET_KEY_MISSING,
     UNKNOWN_JOBS,
     Problem,
     WorkerStatus,
@@ -78,6 +79,11 @@ class Executor:
             found[UNKNOWN_JOBS] = (
                 f"runs wait for jobs that this worker lacks ({', '.join(unknown[:10])}): "
                 "start a worker that has them, or cancel the runs"
+            )
+        if keys := sorted({key for supply in self.supplies for key in supply.missing_keys}):
+            found[SECRET_KEY_MISSING] = (
+                f"runs wait that are sealed with keys that this worker lacks ({', '.join(keys)}): "
+                "add those to its secret_keys, or cancel the runs"
             )
         return tuple(Problem.of(code, message) for code, message in found.items() if message)
 
@@ -138,7 +144,7 @@ class Executor:
 
     def execute(self, run: Run, supply: Supply) -> asyncio.Task[None]:
         """Takes a run that one of `new_claim` has started. The task ends with its last write."""
-        job = self._ledger.deployment.catalog.jobs[run.job] if supply.admits(run.job) else None
+        job = self._ledger.deployment.catalog.jobs[run.job] if supply.admits_run(run) else None
         pool, attempt = supply.pool, Attempt(self._ledger, run, job)
         task = asyncio.create_task(attempt.execute(pool, pool.take(), self._pacer))
         self._attempts[task] = attempt

@@ -98,7 +98,7 @@ class PoolIntake:
             if (
                 not is_due
                 or ledger.pauses.of("queue", run.queue)
-                or not self.supply.admits(run.job)
+                or not self.supply.admits_run(run)
             ):
                 return None
             claim = self._executor.new_claim()

@@ -5,13 +5,14 @@ Those keep their place for a worker that can, and the runs behind them still sta
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 from msgspec.structs import replace
 
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.listing import sweep
 from jobledger.ledger.core.loops import FailureLog
+from jobledger.ledger.insight.secret_runs import among
 from jobledger.model import lifecycle, limits
 from jobledger.model.errors import StoreUnavailable
 from jobledger.model.indexes import Index, Position, Span, Summary, awaits_start, rank_of
@@ -96,10 +97,11 @@ class Picker:
         span = Span(limits.BATCH_ITEMS, after=self._skipped.get(lane), until=now)
         async for entries in sweep(ledger, Index("due", lane), span):
             no_longer_shared = []
+            sealed = await self._sealed_to_us(entries) if self._supply.missing_keys else ()
             for entry in entries:
-                if self._supply.admits(entry.job):
+                if entry.id not in sealed and self._supply.admits(entry.job):
                     found.append(entry)
-                elif entry.job in ledger.deployment.catalog.jobs:
+                elif entry.id not in sealed and entry.job in ledger.deployment.catalog.jobs:
                     no_longer_shared.append(entry.id)
                 elif not found and entry.time < later(now, -_SETTLED_SECONDS):
                     self._skipped[lane] = entry.position
@@ -108,6 +110,15 @@ class Picker:
             if len(found) >= wanted:
                 break
         return found
+
+    async def _sealed_to_us(self, entries: Sequence[Summary]) -> set[str]:
+        """The ids of the runs whose key this worker lacks, which no index entry tells."""
+        ledger, admits = self._ledger, self._supply.admits_run
+        return {
+            run.id
+            async for run in among(ledger, entries)
+            if ledger.keyring.lacks(run) and not admits(run)
+        }
 
 
 def _unshare(run: Run) -> Run | None:

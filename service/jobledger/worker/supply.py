@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.model.indexes import start_lane, start_lanes
+from jobledger.model.run import Run
 from jobledger.model.times import later
 from jobledger.worker.pool import Pool
 
@@ -33,6 +34,8 @@ class Supply:
         self.failure: str | None = None
         # The jobs that this worker lacks, and whose runs it has met since it backed off.
         self.unknown_jobs: set[str] = set()
+        # The same for the ids of secret keys.
+        self.missing_keys: set[str] = set()
         self.backed_off = asyncio.Event()
         self._resumed = asyncio.Event()
         self._resumed.set()
@@ -57,14 +60,28 @@ class Supply:
         if job is None and job_name not in self.unknown_jobs:
             self.unknown_jobs.add(job_name)
             log.warning('a run waits for a worker that knows job "%s"', job_name)
-        self._resume_at = later(ledger.clock(), ledger.settings.lease_seconds / 3)
+        self._back_off()
+        return False
+
+    def admits_run(self, run: Run) -> bool:
+        """As `admits`, and also whether this worker can open the run's secrets."""
+        if (key := self._ledger.keyring.lacks(run)) is None:
+            return self.admits(run.job)
+        if key not in self.missing_keys:
+            self.missing_keys.add(key)
+            log.warning("run %s waits for a worker that has the secret key %s", run.id, key)
+        self._back_off()
+        return False
+
+    def _back_off(self) -> None:
+        self._resume_at = later(self._ledger.clock(), self._ledger.settings.lease_seconds / 3)
         self._resumed.clear()
         self.backed_off.set()
-        return False
 
     def resume_if_due(self) -> None:
         if self._ledger.clock() >= self._resume_at:
             self.unknown_jobs.clear()
+            self.missing_keys.clear()
             self.backed_off.clear()
             self._resumed.set()
 

@@ -36,6 +36,12 @@ async def leftovers(address):
     ]
 
 
+async def contents(address):
+    """All that is stored, as bytes."""
+    values = [it for entity in await entities(address) for it in entity.values()]
+    return b"".join(it if isinstance(it, bytes) else str(it).encode() for it in values)
+
+
 async def set_format_version(address, version):
     row = {"PartitionKey": "ledger", "RowKey": "format", "body": str(version).encode()}
     async with client(address) as table:

@@ -25,6 +25,15 @@ async def leftovers(address):
         return [f"{table}: {row}" for table, sql in queries.items() for row in await db.fetch(sql)]
 
 
+async def contents(address):
+    """All that is stored, as bytes."""
+    async with connect(address.url) as db:
+        listed = "SELECT tablename FROM pg_tables WHERE schemaname = $1"
+        tables = [f'"{address.prefix}".{it}' for (it,) in await db.fetch(listed, address.prefix)]
+        rows = [tuple(row) for it in tables for row in await db.fetch(f"SELECT * FROM {it}")]
+    return repr(rows).encode()
+
+
 async def set_format_version(address, version):
     async with connect(address.url) as db:
         await db.execute(f'UPDATE "{address.prefix}".ledger_meta SET format = $1', version)

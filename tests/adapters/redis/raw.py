@@ -31,6 +31,24 @@ async def leftovers(address):
     ]
 
 
+async def contents(address):
+    """All that is stored, as bytes."""
+    whole = {
+        "string": ("GET",),
+        "hash": ("HGETALL",),
+        "set": ("SMEMBERS",),
+        "list": ("LRANGE", 0, -1),
+        "stream": ("XRANGE", "-", "+"),
+        "zset": ("ZRANGE", 0, -1),
+    }
+    found = {}
+    async with connect(address) as client:
+        async for name in client.scan_iter(key(address, "*"), 10_000):
+            command, *arguments = whole[await client.type(name)]
+            found[name] = await client.execute_command(command, name, *arguments)
+    return repr(found).encode()
+
+
 async def set_format_version(address, version):
     async with connect(address) as client:
         await client.hset(key(address, "meta"), "format", version)

@@ -23,6 +23,13 @@ async def leftovers(address):
         return [f"{table}: {row}" for table, sql in queries.items() for row in db.execute(sql)]
 
 
+async def contents(address):
+    """All that is stored, as bytes."""
+    with connect(address) as db:
+        tables = db.execute("SELECT name FROM sqlite_master WHERE type='table'").fetchall()
+        return repr([db.execute(f"SELECT * FROM {it}").fetchall() for (it,) in tables]).encode()
+
+
 async def set_format_version(address, version):
     with connect(address) as db:
         db.execute(f"UPDATE meta_{address.prefix} SET format = ?", [version])

@@ -16,6 +16,7 @@ from jobledger.ledger.core.celery_state import CeleryState
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.formats import StoreFormat
 from jobledger.ledger.core.hints import WakeupHints
+from jobledger.ledger.core.keyring import Keyring
 from jobledger.ledger.core.metrics import Metrics
 from jobledger.ledger.core.pauses import Pauses
 from jobledger.ledger.core.set_aside import BODY_TYPES, SetAside
@@ -55,6 +56,7 @@ class Ledger:
         self.deployment = deployment
         self.settings = deployment.settings
         self.clock = clock
+        self.keyring = Keyring(self.settings.secret_keys)
         self.metrics = Metrics(deployment.catalog.jobs)
         self.store_format = StoreFormat(self.metrics.timed(store), clock, self.metrics)
         # Its answers may hold `Unreadable`. Those of `store` do not.
@@ -191,10 +193,13 @@ class Ledger:
         return change
 
     async def _in_format_2(self, change: Change) -> Change:
-        """`change` with its runs' error groups, and with what trends must be told of it."""
+        """`change` with its runs' error groups and sealed secrets, and with news for trends."""
         runs, records, now = [], change.records, self.clock()
         for write in change.runs:
-            if (after := in_format_2(write.before, write.after)) is not write.after:
+            after = in_format_2(write.before, write.after)
+            if self.keyring.ids:
+                after = self.keyring.sealed(after)
+            if after is not write.after:
                 write = RunWrite(write.before, after)
             write, follow_up = followed_up(write, now)
             runs.append(write)

@@ -6,6 +6,7 @@ from jobledger.ledger.core.pauses import Paused, Pauses
 from jobledger.ledger.core.views import WaitingFor, moment
 from jobledger.model.holds import hold_of
 from jobledger.model.run import WAITING, Pause, Run
+from jobledger.model.sealing import key_ids
 
 WaitKind = Literal["resume", "approval", "runs", "time", "limit", "worker"]
 
@@ -33,7 +34,9 @@ def waiting_for(run: Run, now: int, pauses: Pauses) -> WaitingFor | None:
         return WaitingFor("time", _why_not_due(run), moment(due_at))
     if hold_of(run) is not None:
         return WaitingFor("limit", f'job "{run.job}" is at its max_running or max_rate', None)
-    return WaitingFor("worker", f'no worker of queue "{run.queue}" has taken it yet', None)
+    keys = " and ".join(sorted(filter(None, key_ids(run))))
+    which = f'of queue "{run.queue}"' + (f" that has the secret key {keys}" if keys else "")
+    return WaitingFor("worker", f"no worker {which} has taken it yet", None)
 
 
 def _paused_by(pause: Pause | Paused) -> str:

@@ -26,5 +26,5 @@ async def late_holds(ledger: Ledger, job: Job, run: Run) -> dict[str, Any]:
     if drafts.escapes_limits(job, run):
         # Parameters that no longer fit the job fail in the child, before any job code runs.
         with contextlib.suppress(Refusal):
-            fields["limit_key"] = drafts.limit_key(job, run.params)
+            fields["limit_key"] = drafts.limit_key(job, ledger.keyring.opened(run).params)
     return fields

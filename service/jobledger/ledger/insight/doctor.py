@@ -12,7 +12,7 @@ from jobledger.ledger.core.retention import prune_cron
 from jobledger.ledger.core.views import View
 from jobledger.ledger.core.workers import list_workers
 from jobledger.ledger.core.write_check import check_writes
-from jobledger.ledger.insight import issuer_checks, stats, storage, unreadable
+from jobledger.ledger.insight import issuer_checks, secret_runs, stats, storage, unreadable
 from jobledger.ledger.insight.counting import oldest_uncounted
 from jobledger.ledger.insight.storage import Usage
 from jobledger.model import limits
@@ -99,6 +99,7 @@ async def check_up(ledger: Ledger, *, read_all: bool = False) -> Checkup:
     ):
         warnings += [finding async for finding in check]
     warnings += [Finding(*it) async for it in issuer_checks.issuers(ledger)]
+    warnings += [Finding(*it) async for it in secret_runs.findings(ledger, read_all=read_all)]
     damaged = await unreadable.search(ledger, read_all=read_all)
     warnings += [Finding("unreadable", unreadable.advice(it)) for it in damaged]
     parts = {"runs": (usages["reported_runs"], usages["automation_runs"])}

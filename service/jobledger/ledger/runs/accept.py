@@ -120,7 +120,7 @@ async def accept(
 
 async def _earlier(ledger: Ledger, run: Run) -> Run | None:
     existing = await ledger.find(run.id)
-    if existing is not None and existing.fingerprint != run.fingerprint:
+    if existing is not None and ledger.keyring.opened(existing).fingerprint != run.fingerprint:
         raise Invalid(
             "idempotency_key_reused",
             "this Idempotency-Key came with a different request before: use a new key",

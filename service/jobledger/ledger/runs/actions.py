@@ -63,6 +63,10 @@ _GUARDED = Obstacle(
 _REFUSED = Obstacle(
     "refused_run", "run {run.id} only records a refused submit, without its options: submit anew"
 )
+_KEY_MISSING = Obstacle(
+    "secret_key_missing",
+    "run {run.id} is sealed with a key that this process lacks: add it to secret_keys",
+)
 _CAN_GO_ON = "only a failed or canceled run that saved one can go on from it"
 _NO_CHECKPOINT = Obstacle("no_checkpoint", "run {run.id} saved no checkpoint: " + _CAN_GO_ON)
 _NOT_STOPPED = Obstacle(
@@ -146,6 +150,8 @@ def against_rerun(ledger: Ledger, run: Run, *, from_checkpoint: bool) -> Obstacl
         return _BULK
     if run.reason == "refused":
         return _REFUSED
+    if ledger.keyring.lacks(run):
+        return _KEY_MISSING
     if not from_checkpoint:
         if run.once is not None:
             return _GUARDED

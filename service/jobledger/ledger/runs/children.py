@@ -1,7 +1,8 @@
 """Submits the child runs of one attempt, and counts the runs that are related to a run."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -29,9 +30,11 @@ class Children:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._checkpoint = text.NULL
+        self._checkpoint: Sequence[object] = ()
         # How many children each job and parameters have got since that checkpoint.
         self._counts: Counter[str] = Counter()
+        # By fingerprint, the ids of earlier attempts' children that `_search` has gone past.
+        self._passed: defaultdict[str | None, list[str]] = defaultdict(list)
 
     async def submit(self, parent: Run, request: Request, condition: Condition) -> Run:
         """Stores a child run, or finds the one that an earlier attempt stored.
@@ -50,16 +53,45 @@ class Children:
             parent_id=parent.id,
             askers=parent.askers,
         )
-        if parent.checkpoint != self._checkpoint:
-            self._checkpoint, self._counts = parent.checkpoint, Counter()
-        asked = [job.name, request.params, text.parse_json(parent.checkpoint)]
-        kind = text.digest(json.dumps(asked, sort_keys=True))
-        # With `created_at`, since an idempotency key can give a later run the parent's id.
-        id = derived_id("child", parent.id, str(parent.created_at), kind, str(self._counts[kind]))
-        draft = replace(draft, id=id, fingerprint=kind, trace=draft.trace or parent.trace)
+        draft = replace(draft, trace=draft.trace or parent.trace)
+        # An id is a digest, so no secret may enter it: a short one could be guessed.
+        is_masked = parent.masked_checkpoint != text.NULL
+        checkpoint = ("secret", parent.secret_saves) if is_masked else (parent.checkpoint,)
+        if checkpoint != self._checkpoint:
+            self._checkpoint, self._counts, self._passed = checkpoint, Counter(), defaultdict(list)
+        saved = checkpoint if is_masked else (text.parse_json(parent.checkpoint),)
+        kind = fingerprint = _digest(job.name, request.params, *saved)
+        if draft.masked_params != text.NULL:
+            kind = _digest(job.name, None, *saved)
+            if (earlier := await self._search(parent, kind, fingerprint)) is not None:
+                return earlier
+        draft = replace(draft, id=self._next_id(parent, kind), fingerprint=fingerprint)
         child = await accept(ledger, draft, condition)
         self._counts[kind] += 1
         return child
+
+    def _next_id(self, parent: Run, kind: str) -> str:
+        # With `created_at`, since an idempotency key can give a later run the parent's id.
+        return derived_id("child", parent.id, str(parent.created_at), kind, str(self._counts[kind]))
+
+    async def _search(self, parent: Run, kind: str, fingerprint: str) -> Run | None:
+        """Finds an earlier attempt's child that has secrets, and reads each such child once.
+
+        Those of one job are simply numbered, and only their sealed fingerprints tell them apart.
+        """
+        ledger, passed = self._ledger, self._passed[fingerprint]
+        while not passed and (run := await ledger.find(self._next_id(parent, kind))) is not None:
+            self._passed[ledger.keyring.opened(run).fingerprint].append(run.id)
+            self._counts[kind] += 1
+        if not passed:
+            return None
+        found = await ledger.find(passed[0])
+        del passed[0]
+        return found
+
+
+def _digest(*asked: object) -> str:
+    return text.digest(json.dumps(asked, sort_keys=True))
 
 
 @dataclass(slots=True)

@@ -145,6 +145,7 @@ def draft_rerun(
 ) -> Run:
     """Checks that `old` may run again, and gives the new run."""
     actions.refuse(actions.against_rerun(ledger, old, from_checkpoint=from_checkpoint), old)
+    old = ledger.keyring.opened(old)
     fields |= {"labels": old.labels, "parent_id": old.id, "after": old.after}
     # Whoever asked for the old run chose the parameters.
     fields |= {"askers": (*approvals.askers_of(old), caller.identity), "preview": old.preview}
