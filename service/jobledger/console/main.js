@@ -11,6 +11,7 @@ import { runsPage } from "./pages/runs.js";
 import { schedulesPage } from "./pages/schedules.js";
 import { signInPage } from "./pages/sign-in.js";
 import { storagePage } from "./pages/storage.js";
+import { workerPage } from "./pages/worker.js";
 import { workersPage } from "./pages/workers.js";
 import { h, show } from "./parts/dom.js";
 import { empty } from "./parts/widgets.js";
@@ -28,7 +29,7 @@ export const SECTIONS = new Map([
   ["errors", { title: "Errors", list: errorsPage }],
   ["jobs", { title: "Jobs", list: jobsPage, one: jobPage }],
   ["manifest", { title: "Manifest", list: manifestPage }],
-  ["workers", { title: "Workers", list: workersPage }],
+  ["workers", { title: "Workers", list: workersPage, one: workerPage }],
   ["schedules", { title: "Schedules", list: schedulesPage }],
   ["storage", { title: "Storage", list: storagePage }],
   ["audit", { title: "Audit", list: auditPage }],

@@ -36,7 +36,7 @@ function reason({ job, kind, detail }) {
 }
 
 function trouble({ name, problems }) {
-  return [ui.stop(href("workers"), name), problems.map(({ message }) => below(message))];
+  return [ui.stop(href("workers", name), name), problems.map(({ message }) => below(message))];
 }
 
 export function overviewPage(visit) {

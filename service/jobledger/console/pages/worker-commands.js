@@ -7,6 +7,8 @@ import { sentence } from "../parts/widgets.js";
 import { call } from "../shell/api.js";
 
 const UNTIL = "This lasts until the worker restarts.";
+const ARGUMENTS_DIFFER =
+  "On RabbitMQ, a priority or quorum queue that the app does not define in the same way stops the worker.";
 
 // Each command's button, what it does, and the arguments that its dialog asks for.
 const COMMANDS = {
@@ -16,7 +18,7 @@ const COMMANDS = {
   shrink: ["Shrink pool", `Only idle processes are stopped. ${UNTIL}`, ["by"]],
   autoscale: ["Autoscale", UNTIL, ["min", "max"]],
   restart_pool: ["Restart pool", "Each process is replaced once its task has ended.", []],
-  add_queue: ["Add queue", `A queue that does not exist is created. ${UNTIL}`, ["queue"]],
+  add_queue: ["Add queue", `A queue that does not exist is created. ${ARGUMENTS_DIFFER} ${UNTIL}`, ["queue"]],
   remove_queue: ["Remove", `The queue and its messages stay in the broker. ${UNTIL}`, []],
   rate_limit: ["Rate limit", `Each worker has its own limit. ${UNTIL}`, ["rate"]],
   time_limit: ["Time limits", `A blank lifts the limit. ${UNTIL}`, ["soft_seconds", "hard_seconds"]],

@@ -29,7 +29,7 @@ export function workerPage(visit) {
         button("shutdown"),
       ),
       [...worker.problems, problem].map(
-        (it) => it && h("p", { class: "notice", role: "alert" }, ui.sentence(it.message)),
+        (it) => it && h("p", { class: "standing", role: "status" }, ui.sentence(it.message)),
       ),
       ui.card("Status", ui.body(facts(worker, inspection), inspection && pool(inspection, button))),
       queues(worker, button),

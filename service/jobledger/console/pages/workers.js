@@ -15,7 +15,7 @@ const WORKERS = [
       h(
         "div",
         { class: "tags" },
-        ui.stop(href("runs", null, { worker: it.name }), it.name),
+        ui.stop(href("workers", it.name), it.name),
         it.kind !== "jobledger" && ui.tag(it.kind),
       ),
       it.problems.map(({ message }) => h("p", { class: "muted" }, ui.sentence(message))),
@@ -27,11 +27,15 @@ const WORKERS = [
   ["Heartbeat", (it) => ui.ago(it.last_heartbeat), "fit right"],
 ];
 
-const QUEUES = [
+const ANY_QUEUE = [
   ["Queue", (it) => ui.stop(href("runs", null, { queue: it.name }), it.name)],
   ["Waiting", (it) => count(it.waiting), "right"],
   ["Running", (it) => count(it.running), "right"],
   ["Workers", (it) => (it.unserved ? ui.badge("failed", "none") : count(it.workers)), "wide right"],
+];
+
+const QUEUES = [
+  ...ANY_QUEUE,
   ["Longest wait", (it) => (it.oldest_seconds ? duration(it.oldest_seconds) : ui.none()), "roomy right"],
 ];
 
@@ -61,6 +65,7 @@ export function workersPage(visit) {
           "Queues",
           ui.table(withPauses(visit, "queue", pauses, QUEUES), own, (it) => it.name),
         ),
+      celeryQueues(queues.filter((it) => it.kind === "celery")),
       ui.card(
         "Workers",
         items.length ? ui.table(WORKERS, items, (it) => it.name) : none,
@@ -70,6 +75,17 @@ export function workersPage(visit) {
     );
     return secondsFor(online + offline);
   });
+}
+
+function celeryQueues(queues) {
+  if (!queues.length) return null;
+  const [{ problem, measured_at }] = queues;
+  const since = measured_at && [" These figures are from ", ui.ago(measured_at), "."];
+  return ui.card(
+    "Celery queues",
+    problem && ui.body(warning("broker", ui.sentence(`cannot measure them: ${problem}`), since)),
+    measured_at && ui.table(ANY_QUEUE, queues, (it) => it.name),
+  );
 }
 
 const warning = (key, ...text) => h("p", { class: "standing", role: "status", key }, text);
