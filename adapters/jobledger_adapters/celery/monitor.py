@@ -103,12 +103,13 @@ class _Subscription:
         self._unread: deque[Any] = deque()
         self._enable_at = 0.0
         self._silent_seconds = 0.0
+        self._queue_added = False
         # The tag of the last message that is not acknowledged.
         self.unacknowledged: int | None = None
         exchange = get_exchange(connection, client.app.conf.event_exchange)
         queue = Queue(name, exchange, "#", queue_arguments=_BACKLOG)
-        # Our own commands come back here, which tells a quiet app from a dead connection. Redis
-        # keeps the name of every queue that was ever bound, so there the name is always the same.
+        # Every command to workers arrives here. Our own tell a quiet app from a dead connection.
+        # Redis keeps the name of every queue that was ever bound, so there it is always the same.
         echo_name = f"{name}.{secrets.token_hex(8) if durable else 'echo'}"
         echo = Queue(
             echo_name, self._commands.exchange, durable=False, exclusive=durable, auto_delete=True
@@ -116,11 +117,21 @@ class _Subscription:
         if durable:
             channel.basic_qos(0, _PREFETCH, False)
         Consumer(channel, [queue], no_ack=not durable, on_message=self._unread.append).consume()
-        Consumer(channel, [echo], no_ack=True, on_message=lambda _: None).consume()
+        Consumer(channel, [echo], no_ack=True, on_message=self._overhear).consume()
 
     def receive(self) -> ReceivedEvents:
+        events, caught_up = self._batch()
+        queue_added, self._queue_added = self._queue_added, False
+        return ReceivedEvents(events, caught_up, queue_added)
+
+    def _overhear(self, message: Any) -> None:
+        self._queue_added |= any(
+            isinstance(it, dict) and it.get("method") == "add_consumer" for it in _items_of(message)
+        )
+
+    def _batch(self) -> tuple[list[object], bool]:
         if not self._unread and not self._listen():
-            return ReceivedEvents([], False)
+            return [], False
         events: list[object] = []
         size = 0
         while len(events) < limits.BATCH_ITEMS and size < limits.BODY_BYTES:
@@ -128,11 +139,11 @@ class _Subscription:
                 message = self._unread.popleft()
                 if self._durable:
                     self.unacknowledged = message.delivery_tag
-                events += _events_of(message)
+                events += _items_of(message)
                 size += len(message.body or b"")
             elif not self._drain(_LULL_SECONDS):
-                return ReceivedEvents(events, True)
-        return ReceivedEvents(events, False)
+                return events, True
+        return events, False
 
     def acknowledge(self) -> None:
         self._channel.basic_ack(self.unacknowledged, multiple=True)
@@ -158,7 +169,7 @@ class _Subscription:
         return True
 
 
-def _events_of(message: Any) -> list[object]:
+def _items_of(message: Any) -> list[object]:
     """The body is parsed here and never by kombu, which would unpickle if a message said so."""
     body, parsed = message.body or b"", None
     if message.content_type == "application/json" and len(body) <= limits.BODY_BYTES:

@@ -11,7 +11,6 @@ from jobledger.model import limits
 group = routes("workers")
 
 _MOST_PROCESSES = 1000
-_NAME = r"^[^\x00-\x1f]+$"
 
 
 class WorkerCommand(Input):
@@ -25,11 +24,11 @@ class WorkerCommand(Input):
     min: int | None = Field(None, ge=0, le=_MOST_PROCESSES)
     """For autoscale, with `max`."""
     max: int | None = Field(None, ge=1, le=_MOST_PROCESSES)
-    queue: str | None = Field(None, pattern=_NAME, max_length=limits.NAME_BYTES)
+    queue: str | None = Field(None, max_length=limits.NAME_BYTES)
     """For add_queue and remove_queue."""
-    task: str | None = Field(None, pattern=_NAME, max_length=limits.NAME_BYTES)
+    task: str | None = Field(None, max_length=limits.NAME_BYTES)
     """For rate_limit and time_limit."""
-    rate: str | None = Field(None, pattern=r"^[0-9]{1,9}(\.[0-9]{1,9})?(/[smh])?$")
+    rate: str | None = Field(None, max_length=limits.NAME_BYTES)
     """For rate_limit: such as 10/s, 100/m or 5/h. 0 lifts the limit."""
     soft_seconds: float | None = Field(None, gt=0, le=1e8)
     """For time_limit, which lifts a limit that is left out."""

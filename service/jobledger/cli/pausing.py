@@ -70,7 +70,13 @@ def queues(url: Url = DEFAULT_URL, token: Token = None, as_json: AsJson = False)
         return
     rows = (
         (
-            *(it.name, it.kind, it.waiting, it.running, it.workers),
+            it.name,
+            it.kind,
+            *(
+                (None, it.running, None)
+                if it.problem and not it.measured_at
+                else (it.waiting, it.running, it.workers)
+            ),
             None if it.oldest_seconds is None else f"{it.oldest_seconds:,.0f} s",
             it.paused and since(it.paused),
         )
@@ -79,7 +85,7 @@ def queues(url: Url = DEFAULT_URL, token: Token = None, as_json: AsJson = False)
     headings = ("QUEUE", "KIND", "WAITING", "RUNNING", "WORKERS", "LONGEST WAIT", "PAUSED")
     output.print_table(headings, rows)
     for problem in {it.problem for it in found if it.problem}:
-        output.warn(f"the figures of Celery's queues are out of date: {problem}")
+        output.warn(f"Celery's queues cannot be measured now: {problem}")
 
 
 def since(paused: "answers.Paused | pauses.Paused") -> str:

@@ -1,8 +1,10 @@
 """The commands that a worker can be given, and what Celery calls each."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, Final, NamedTuple
 
+from jobledger.model import limits
 from jobledger.model.errors import FieldError, Invalid, suggestion
 
 # The one command of jobledger's own workers.
@@ -34,6 +36,17 @@ CELERY: Final = {
 }
 _ALL: Final = {DRAIN: Command(DRAIN), **CELERY}
 
+_NAME: Final = (r"[^\x00-\x1f]+", "must not be empty, or hold a control character")
+# The form of each argument that is text, and what to say of one that lacks it.
+_FORMS: Final = {
+    "queue": _NAME,
+    "task": _NAME,
+    "rate": (
+        r"[0-9]{1,9}(\.[0-9]{1,9})?(/[smh])?",
+        "must be a rate such as 10/s, 100/m or 5/h, or 0 for no limit",
+    ),
+}
+
 
 def checked(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """The command's arguments with their defaults. Raises Invalid if they do not fit it."""
@@ -47,6 +60,17 @@ def checked(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     wrong += [
         FieldError(it, f"is not used by {name}") for it in given if it not in command.arguments
     ]
+    wrong += [
+        FieldError(it, advice)
+        for it, (form, advice) in _FORMS.items()
+        if it in given and not re.fullmatch(form, given[it])
+    ]
+    # Celery accepts these names, and on RabbitMQ then stops with an error.
+    if name == "add_queue" and (queue := given.get("queue")):
+        if queue.startswith("amq."):
+            wrong.append(FieldError("queue", 'starts with "amq.", which RabbitMQ reserves'))
+        if len(queue.encode(errors="replace")) > limits.NAME_BYTES:
+            wrong.append(FieldError("queue", f"is longer than {limits.NAME_BYTES} bytes"))
     for low, high in (("min", "max"), ("soft_seconds", "hard_seconds")):
         if low in given and high in given and given[low] > given[high]:
             wrong.append(FieldError(low, f"is greater than {high}"))

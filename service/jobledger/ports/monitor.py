@@ -21,6 +21,8 @@ class ReceivedEvents(NamedTuple):
     events: list[object]
     # The broker was heard from just now, and held nothing more.
     caught_up: bool
+    # Since the last batch, someone has told a worker to consume from another queue.
+    queue_added: bool = False
 
 
 class Monitor(Protocol):

@@ -13,7 +13,7 @@ import pytest
 from jobledger.client import Client
 from jobledger.client.errors import ClientError
 from tests.ledger.reported.celery_rig import Shop, reaches
-from tests.processes import Launcher, cli, eventually
+from tests.processes import PATIENCE, Launcher, cli, eventually
 from tests.servers.redis import Redis, Sentinel
 from tests.servers.relay import Relay
 from tests.stores import Address
@@ -83,15 +83,15 @@ def site(request, tmp_path_factory):
             shop.send("add", 1, 1, queue=f"{shop.queue}-idle", priority=priority)
         first = shop.send("add", 1, 2)
 
-        worker = shop.worker(
-            "-E",
-            CELERY_CONFIG_MODULE="tests.ledger.reported.app_settings",
-            APP_SETTINGS=json.dumps(settings),
-        )
+        env = {
+            "CELERY_CONFIG_MODULE": "tests.ledger.reported.app_settings",
+            "APP_SETTINGS": json.dumps(settings),
+        }
+        worker = shop.worker("-E", **env)
 
         client = stack.enter_context(Client(replica.url, ADMIN, retry_seconds=0))
         site = SimpleNamespace(shop=shop, replica=replica, client=client, relay=relay, first=first)
-        site.name, site.worker = shop.hostname, worker
+        site.name, site.worker, site.env = shop.hostname, worker, env
         site.password = urlsplit(url.split(";")[0]).password
         eventually(lambda: [it for it in client.workers() if it.name == site.name and it.queues])
         yield site
@@ -207,6 +207,15 @@ def test_commands_change_the_worker_and_are_on_record(site):
     assert counted in site.replica.http.get("/metrics").text
 
 
+def test_a_queue_that_another_tool_adds_is_not_taken_for_the_workers_first(site):
+    shop, extra = site.shop, f"{site.shop.queue}-other"
+    control = shop.app.control
+    reaches(site.replica, shop.send("add", 1, 1), "succeeded", queue=shop.queue)
+    control.add_consumer(extra, destination=[site.name], reply=True, timeout=PATIENCE)
+    reaches(site.replica, shop.send("add", 1, 1, queue=extra), "succeeded", queue="(unknown)")
+    site.client.control_worker(site.name, "remove_queue", queue=extra)
+
+
 @on_redis
 def test_a_wrong_command_or_caller_is_refused_with_the_cause(site):
     for command, arguments, cause in [
@@ -215,7 +224,10 @@ def test_a_wrong_command_or_caller_is_refused_with_the_cause(site):
         ("grow", {"by": 0}, "by"),
         ("grow", {"queue": "x"}, "queue: is not used by grow"),
         ("add_queue", {}, "queue: is needed by add_queue"),
-        ("rate_limit", {"task": "shop.add", "rate": "10/day"}, "rate"),
+        ("rate_limit", {"task": "shop.add", "rate": "10/day"}, "such as 10/s"),
+        ("add_queue", {"queue": ""}, "queue: must not be empty"),
+        ("add_queue", {"queue": "amq.mail"}, "RabbitMQ reserves"),
+        ("add_queue", {"queue": "é" * 150}, "longer than 200 bytes"),
         ("autoscale", {"min": 3, "max": 2}, "min: is greater than max"),
     ]:
         assert cause in refusal(site, command, **arguments)[1]
@@ -289,3 +301,20 @@ def test_shutdown_ends_the_worker_and_its_queue_stays_listed(site):
     eventually(lambda: site.client.worker(site.name).worker.reason == "stopped")
     queue(site, site.shop.queue, workers=0)
     assert refusal(site, "grow")[0] == "worker_offline"
+
+
+@pytest.mark.parametrize("site", ["rabbitmq"], indirect=True, scope="module")
+def test_a_threads_pool_is_not_resized_and_a_queue_that_stops_the_worker_is_no_success(site):
+    shop, urgent = site.shop, f"{site.shop.queue}-urgent"
+    with shop.app.connection_for_write() as connection:
+        connection.default_channel.queue_declare(
+            urgent, durable=True, auto_delete=False, arguments={"x-max-priority": 9}
+        )
+    name = f"threads-{site.name}"
+    worker = shop.worker("-E", "-P", "threads", "-n", name, "-Q", f"{shop.queue}-mail", **site.env)
+    eventually(lambda: name in [it.name for it in site.client.workers()])
+    with pytest.raises(ClientError, match="has a threads pool"):
+        site.client.control_worker(name, "grow")
+    with pytest.raises(ClientError, match="other arguments"):
+        site.client.control_worker(name, "add_queue", queue=urgent)
+    assert "PRECONDITION_FAILED" in worker.log.read_text()

@@ -1,6 +1,7 @@
 """What this process last learned of the monitored Celery app's workers and queues."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -26,10 +27,27 @@ class CeleryState:
     measured_at: int | None = None
     # Why the queues could not be measured since then.
     failure: str | None = None
+    _known_at: dict[str, float] = field(default_factory=dict)
 
-    def learn(self, answers: Mapping[str, Answers]) -> None:
-        """Takes the profiles from workers' answers."""
+    def learn(self, answers: Mapping[str, Answers], asked_at: float) -> None:
+        """Takes the profiles from answers to a question of that `time.monotonic()`.
+
+        Questions overlap, so an answer is dropped if something newer is known of its worker.
+        """
         for name, it in answers.items():
-            if (profile := celery_answers.profile(it)) is not None:
-                self.profiles[name] = profile
+            profile = celery_answers.profile(it)
+            if profile is not None and asked_at >= self._known_at.get(name, asked_at):
+                self.profiles[name], self._known_at[name] = profile, asked_at
                 self.unsaved.add(name)
+
+    def forget(self, name: str) -> None:
+        """Drops a profile that may no longer hold, and any answer that is still on its way."""
+        self.profiles.pop(name, None)
+        self._known_at[name] = time.monotonic()
+
+    def keep_only(self, names: Collection[str], asked_at: float) -> None:
+        """Frees all other workers' entries, unless they are newer than `asked_at`."""
+        for name, known_at in list(self._known_at.items()):
+            if name not in names and known_at < asked_at:
+                self.profiles.pop(name, None)
+                del self._known_at[name]

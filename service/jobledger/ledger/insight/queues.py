@@ -6,11 +6,13 @@ from datetime import datetime
 
 from jobledger.config.tokens import Caller
 from jobledger.ledger.core import rights
+from jobledger.ledger.core.celery_state import Backlog
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.pauses import Paused
 from jobledger.ledger.core.views import moment
 from jobledger.ledger.core.workers import list_workers
 from jobledger.ledger.insight import stats
+from jobledger.model.reported.celery_sends import DEFAULT_QUEUE
 from jobledger.model.worker_health import takes_runs
 
 
@@ -29,7 +31,7 @@ class QueueStatus(stats.Queue):
     unserved: bool
     """Whether runs wait in it while no working worker takes it."""
     measured_at: datetime | None = None
-    """When the broker gave the figures of a Celery queue."""
+    """When the broker gave the figures of a Celery queue. If it never has, they are 0."""
     problem: str | None = None
     """Why they could not be had since."""
 
@@ -70,8 +72,12 @@ async def own_queues(ledger: Ledger, caller: Caller) -> list[QueueStatus]:
 
 async def _celery_queues(ledger: Ledger, caller: Caller) -> list[QueueStatus]:
     state = ledger.celery_state
+    queues = state.queues
+    if state.failure and not queues:
+        # An empty list would hide that the broker cannot be reached.
+        queues = dict.fromkeys(ledger.settings.celery_queues or [DEFAULT_QUEUE], Backlog(0, 0))
     # A broker cannot count the messages of only some tasks.
-    if not state.queues or not caller.may_all("read"):
+    if not queues or not caller.may_all("read"):
         return []
     running: Counter[str] = Counter()
     for tally, count in (await ledger.store.tally()).items():
@@ -91,5 +97,5 @@ async def _celery_queues(ledger: Ledger, caller: Caller) -> list[QueueStatus]:
             measured_at=moment(state.measured_at),
             problem=state.failure,
         )
-        for name, it in sorted(state.queues.items())
+        for name, it in sorted(queues.items())
     ]

@@ -32,6 +32,8 @@ class Consumer:
     async def run_pass(self) -> None:
         try:
             heard = self._unstored = self._unstored or await self._monitor.receive()
+            if heard.queue_added:
+                self.survey.forget_all()
             if heard.events:
                 await self._store(heard.events)
             self._unstored = None

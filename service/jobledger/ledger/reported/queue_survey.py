@@ -12,13 +12,13 @@ from jobledger.ledger.core.workers import list_workers
 from jobledger.model.errors import JobledgerError
 from jobledger.model.reported.celery_answers import MOST_QUEUES
 from jobledger.model.reported.celery_events import UNKNOWN_QUEUE
+from jobledger.model.reported.celery_sends import DEFAULT_QUEUE
 from jobledger.model.times import later
 from jobledger.model.workers import WorkerStatus
 from jobledger.ports.celery_client import CeleryClient
 from jobledger.ports.engine import BrokerUnavailable
 
 PASS_SECONDS = 2
-_DEFAULT_QUEUE = "celery"
 # RabbitMQ logs an error each time it is asked for a queue that it lacks.
 _ABSENT_SECONDS = 60
 
@@ -81,7 +81,7 @@ class QueueSurvey:
             ]
         )
         of_runs = {it.queue for it in await ledger.store.tally() if it.origin == "reported"}
-        others = [*state.queues, _DEFAULT_QUEUE, *sorted(of_runs - {UNKNOWN_QUEUE})]
+        others = [*state.queues, DEFAULT_QUEUE, *sorted(of_runs - {UNKNOWN_QUEUE})]
         names = list(listed | dict.fromkeys(others))[:MOST_QUEUES]
         expected = {*ledger.settings.celery_queues, *consumers}
         self._absent = {n: at for n, at in self._absent.items() if at > now and n not in expected}

@@ -1,6 +1,6 @@
 """Gives a worker a command: Celery's through the broker, and jobledger's own by its record."""
 
-import contextlib
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -91,6 +91,7 @@ def commands_for(worker: WorkerStatus) -> Collection[str]:
 
 async def ask(ledger: Ledger, name: str, commands: Commands, if_silent: str = "") -> Answers:
     """A Celery worker's answer to each command. Raises Conflict if one is missing or an error."""
+    asked_at = time.monotonic()
     answers = (await _client(ledger).ask([name], commands, ANSWER_SECONDS)).get(name, {})
     if len(answers) < len(commands):
         raise Conflict(
@@ -100,7 +101,7 @@ async def ask(ledger: Ledger, name: str, commands: Commands, if_silent: str = ""
         )
     if error := next(filter(None, map(celery_answers.error, answers.values())), None):
         raise Conflict("worker_refused", f'the worker "{name}" answered: {text.name(error)}')
-    ledger.celery_state.learn({name: answers})
+    ledger.celery_state.learn({name: answers}, asked_at)
     return answers
 
 
@@ -120,9 +121,8 @@ async def _drain(ledger: Ledger, name: str) -> str:
 
 async def _command_celery(ledger: Ledger, name: str, command: str, given: Mapping[str, Any]) -> str:
     # Asking first keeps a frozen worker from finding the command hours later, and obeying it.
-    before = celery_answers.profile(await ask(ledger, name, PROFILE, ", and was sent no command"))
-    if before is not None:
-        _refuse_misfit(name, before, command, given)
+    before = await ask(ledger, name, PROFILE, ", and was sent no command")
+    _refuse_misfit(name, before, command, given)
     method, names, _ = CELERY[command]
     if command == "shutdown":
         # A worker never answers this one.
@@ -135,17 +135,31 @@ async def _command_celery(ledger: Ledger, name: str, command: str, given: Mappin
         if refusal.code == "worker_refused" and command in _ADVICE:
             raise Conflict(refusal.code, f"{refusal}: {_ADVICE[command]}") from None
         raise
-    # The command has been obeyed, so it does not fail if this does. The survey will make up for it.
-    with contextlib.suppress(Conflict, BrokerUnavailable):
+    try:
         await ask(ledger, name, PROFILE)
         await save_profile(ledger, name)
+    except (Conflict, BrokerUnavailable) as error:
+        # A worker accepts a queue before it declares it. Any other command has been obeyed by now.
+        if command == "add_queue" and isinstance(error, Conflict):
+            raise Conflict(
+                "worker_silent",
+                f'the worker "{name}" accepted the queue, and then fell silent: see its log. '
+                "Celery stops if RabbitMQ has the queue with other arguments than the app's "
+                "task_queues give it",
+            ) from None
     return text.name(str(answer.get("ok", "") if isinstance(answer, dict) else answer))
 
 
-def _refuse_misfit(
-    name: str, profile: celery_answers.Profile, command: str, given: Mapping[str, Any]
-) -> None:
-    """Celery would answer "ok" to both of these."""
+def _refuse_misfit(name: str, answers: Answers, command: str, given: Mapping[str, Any]) -> None:
+    """Refuses a command that Celery would answer with a false "ok", or an obscure error."""
+    if (profile := celery_answers.profile(answers)) is None:
+        return
+    pool = celery_answers.pool(answers).kind
+    if command in ("grow", "shrink", "restart_pool") and pool in ("threads", "solo"):
+        raise Conflict(
+            "command_not_supported",
+            f'"{name}" has a {pool} pool, which cannot be changed: restart the worker instead',
+        )
     if command == "shrink" and profile.concurrency and given["by"] >= profile.concurrency:
         raise Conflict(
             "pool_too_small",

@@ -1,15 +1,17 @@
 """Asks the monitored Celery workers for their queues and concurrency, which no event carries."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.workers import list_workers, update_worker
-from jobledger.model.reported import celery_events
-from jobledger.model.reported.celery_answers import PROFILE, Profile
+from jobledger.model.reported import celery_answers
+from jobledger.model.reported.celery_answers import PROFILE, Answers, Profile
+from jobledger.model.reported.celery_events import is_own_worker
 from jobledger.model.times import later
 from jobledger.model.workers import WorkerStatus
 from jobledger.ports.celery_client import CeleryClient
@@ -29,17 +31,23 @@ class WorkerSurvey:
         self._client = client
         self._state = ledger.celery_state
         self._ask_all_at = 0
-        # The workers that have been asked since they started, oldest first.
-        self._asked: dict[str, None] = {}
-        self._new: set[str] = set()
+        # The workers that gave no profile when asked, oldest first. No event waits for them again.
+        self._silent: dict[str, None] = {}
+        # Those whose heartbeat has come since the last pass.
+        self._heard: set[str] = set()
 
     async def run_pass(self) -> None:
-        new, self._new = self._new, set()
-        await self._ask_once(new)
+        heard, self._heard = self._heard, set()
+        await self._ask_unknown(heard)
         if self._ledger.clock() >= self._ask_all_at:
             await self._ask_all()
         for name in list(self._state.unsaved):
             await save_profile(self._ledger, name)
+
+    def forget_all(self) -> None:
+        """Has every worker asked again, before its next task is put down to a queue."""
+        for name in list(self._state.profiles):
+            self._state.forget(name)
 
     async def add_queues(self, events: Sequence[object]) -> None:
         """Adds `worker_queue` to each `task-received` of a worker that has only one queue.
@@ -51,37 +59,49 @@ class WorkerSurvey:
             if isinstance(event, dict) and isinstance(name := event.get("hostname"), str):
                 if event.get("type") == "task-received":
                     received.append((name, event))
-                elif event.get("type") == "worker-heartbeat" and name not in self._asked:
-                    self._new.add(name)
+                elif event.get("type") == "worker-heartbeat":
+                    self._heard.add(name)
                 elif event.get("type") == "worker-online":
                     # It may have other queues now, and does not listen for commands yet.
-                    self._asked.pop(name, None)
-                    self._state.profiles.pop(name, None)
+                    self._silent.pop(name, None)
+                    self._state.forget(name)
         with contextlib.suppress(BrokerUnavailable):
-            await self._ask_once({name for name, _ in received} - self._state.profiles.keys())
+            await self._ask_unknown({name for name, _ in received})
         for name, event in received:
             if (profile := self._state.profiles.get(name)) and len(profile.queues) == 1:
                 event["worker_queue"] = profile.queues[0]
 
-    async def _ask_once(self, names: Iterable[str]) -> None:
-        new = [it for it in names if it not in self._asked and not celery_events.is_own_worker(it)]
-        if new:
-            try:
-                self._state.learn(await self._client.ask(new, PROFILE, _ANSWER_SECONDS))
-            finally:
-                self._asked = dict.fromkeys([*self._asked, *new][-_REMEMBERED_NAMES:])
+    async def _ask_unknown(self, names: set[str]) -> None:
+        unknown = [
+            it
+            for it in names
+            if not (it in self._state.profiles or it in self._silent or is_own_worker(it))
+        ]
+        if not unknown:
+            return
+        answers: dict[str, Answers] = {}
+        try:
+            answers = await self._ask(unknown)
+        finally:
+            silent = [it for it in unknown if celery_answers.profile(answers.get(it, {})) is None]
+            self._silent = dict.fromkeys([*self._silent, *silent][-_REMEMBERED_NAMES:])
 
     async def _ask_all(self) -> None:
         self._ask_all_at = later(self._ledger.clock(), _ASK_ALL_SECONDS)
-        known = set(self._state.profiles)
-        answers = await self._client.ask(None, PROFILE, _ANSWER_SECONDS)
-        self._state.learn(
-            {n: it for n, it in answers.items() if not celery_events.is_own_worker(n)}
-        )
+        asked_at = time.monotonic()
+        for name in await self._ask(None):
+            if name in self._state.profiles:
+                self._silent.pop(name, None)
         # One that is online and silent may only be busy, as a `solo` worker is during a task.
         online = {it.name for it in await list_workers(self._ledger) if it.departure is None}
-        for name in known - online - answers.keys():
-            self._state.profiles.pop(name, None)
+        self._state.keep_only(online, asked_at)
+
+    async def _ask(self, names: Sequence[str] | None) -> dict[str, Answers]:
+        asked_at = time.monotonic()
+        given = await self._client.ask(names, PROFILE, _ANSWER_SECONDS)
+        answers: dict[str, Answers] = {n: it for n, it in given.items() if not is_own_worker(n)}
+        self._state.learn(answers, asked_at)
+        return answers
 
 
 async def save_profile(ledger: Ledger, name: str) -> None:
