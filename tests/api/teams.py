@@ -62,6 +62,7 @@ async def two_teams(new_ledger, folder):
         automations=rules,
         monitors={f"{it}.job": hourly for it in TEAMS},
         tokens=TOKENS,
+        celery_send=[f"{it}.task" for it in TEAMS],
     )
 
 

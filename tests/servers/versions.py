@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.inprocess import ROOT
 from tests.servers.install import install_from_conda
 from tests.servers.programs import conda_prefix
 
@@ -29,9 +30,12 @@ OLD_CELERY_PACKAGES = ["celery==5.3.0", "kombu==5.3.0", "redis==4.6.0", "setupto
 def passes_beside_old_celery(options):
     uv, venv = Path(sys.executable).with_name("uv"), Path(sys.prefix, "celery-5.3")
     subprocess.run([uv, "venv", "-q", "--clear", "--python", sys.executable, venv], check=True)
-    subprocess.run([uv, "pip", "install", "-q", "--python", venv, *OLD_CELERY_PACKAGES], check=True)
+    install = [uv, "pip", "install", "-q", "--python", venv]
+    subprocess.run([*install, *OLD_CELERY_PACKAGES], check=True)
+    # For `install(app)`, which needs little of jobledger's dependencies, and not its newer redis.
+    subprocess.run([*install, "--no-deps", ROOT, "msgspec", "pyyaml"], check=True)
     env = os.environ | {"JOBLEDGER_TEST_CELERY_PYTHON": str(venv / "bin" / "python")}
-    suite = ["tests/ledger/reported/test_operating.py"]
+    suite = [f"tests/ledger/reported/test_{it}.py" for it in ("operating", "installed")]
     return not subprocess.run(
         [sys.executable, "-m", "pytest", *suite, *options], env=env
     ).returncode

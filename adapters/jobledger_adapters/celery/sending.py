@@ -3,8 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from amqp.exceptions import NotFound
+from amqp.exceptions import AccessRefused, NotFound, ResourceLocked
 from kombu import Producer
+from redis import ResponseError
 
 from jobledger.model.reported.celery_sends import Message
 from jobledger.model.times import to_datetime
@@ -13,15 +14,33 @@ _PERSISTENT = 2
 
 
 def missing_queues(connection: Any, names: Collection[str]) -> set[str]:
-    """RabbitMQ drops a message for a queue that it lacks. Redis makes a list for any name."""
-    missing = set()
-    for name in names if connection.transport.driver_type == "amqp" else ():
-        try:
-            with connection.channel() as channel:
-                channel.queue_declare(name, passive=True)
-        except NotFound:
-            missing.add(name)
-    return missing
+    """The names that no message can be sent to. One such message would fail its whole batch."""
+    is_queue = _is_amqp_queue if connection.transport.driver_type == "amqp" else _is_redis_queue
+    return {name for name in names if not is_queue(connection, name)}
+
+
+def _is_amqp_queue(connection: Any, name: str) -> bool:
+    try:
+        with connection.channel() as channel:
+            channel.queue_declare(name, passive=True)
+    except (NotFound, ResourceLocked, AccessRefused):
+        return False
+    return True
+
+
+def _is_redis_queue(connection: Any, name: str) -> bool:
+    """Redis makes a list for any name, unless the key holds something else or is kombu's own."""
+    channel = connection.default_channel
+    own = channel.unacked_key, channel.unacked_index_key, channel.unacked_mutex_key
+    if name in own or name.startswith("_kombu."):
+        return False
+    try:
+        channel.client.llen(name)
+    except ResponseError as error:
+        if "WRONGTYPE" in str(error):
+            return False
+        raise
+    return True
 
 
 def publish(app: Any, connection: Any, messages: Mapping[str, Message]) -> None:

@@ -52,13 +52,13 @@ class TaskRequest(Input):
 @dataclass(slots=True)
 class SendableTasks(views.View):
     items: list[str]
-    """The names and shell-style patterns of the setting `celery_send`."""
+    """Names and shell-style patterns: the setting `celery_send`, within the caller's jobs."""
 
 
 @group.add("GET", "/v1/celery/tasks", "read", SendableTasks)
 async def list_sendable(request: ApiRequest) -> Response:
-    """Which Celery tasks may be sent."""
-    return answer(SendableTasks(list(request.ledger.settings.celery_send)))
+    """Which Celery tasks the caller may send."""
+    return answer(SendableTasks(sending.sendable(request.ledger, request.caller)))
 
 
 @group.add(

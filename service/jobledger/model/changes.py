@@ -21,6 +21,8 @@ RecordKind = Literal[
     "pause",
     "monitor",
     "audit",
+    # A Celery task to publish: see `model/reported/celery_sends.py`.
+    "send",
     # Of automations, with "cooldown": see `model/alerts.py`.
     "suppressed",
     "digest",

@@ -43,7 +43,7 @@ class CeleryClient(Protocol):
         """Sends one worker a command that has no answer."""
 
     async def missing_queues(self, names: set[str]) -> set[str]:
-        """Those of the queues for which the broker would drop a message."""
+        """Those of the queues for which the broker would drop or refuse a message."""
 
     async def send(self, messages: Mapping[str, Message]) -> None:
         """Publishes tasks, by their ids. If it raises, any of them may have been published."""

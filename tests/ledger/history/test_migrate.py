@@ -58,6 +58,7 @@ async def test_ring_through_every_store_and_a_backup_changes_no_answer(
         "digest": b'{"rule":"r","group":null,"identity":"i","count":1,"first_at":1,"last_at":1,'
         b'"last":{"summary":"","placeholders":{}}}',
         "receipt": b"[]",
+        "send": b'{"run_id":"a"}',
         "monitor": b'{"name":"backup","since":1,"checked_until":1}',
         "audit": b'{"by":"ops","action":"run.delete"}',
         "waiter": b'["a","b",1,0]',

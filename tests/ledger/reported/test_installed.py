@@ -7,7 +7,6 @@ import os
 import secrets
 import signal
 import subprocess
-import sys
 import uuid
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -19,7 +18,7 @@ from celery import chord, group
 from jobledger import Client
 from jobledger.model.reported.celery_calls import HIDDEN
 from tests.inprocess import ROOT
-from tests.ledger.reported.celery_rig import reaches
+from tests.ledger.reported.celery_rig import PYTHON, reaches
 from tests.ledger.reported.installed_app import make_app
 from tests.processes import PATIENCE, Launcher, cli, eventually
 from tests.stores import Address
@@ -36,7 +35,7 @@ def bank(request, redis_url, tmp_path_factory):
         stack.callback(launcher.close)
         launcher.settings = {"celery_events": url, "celery_send": "bank.*"}
         replicas = [launcher.serve("--no-worker") for _ in range(2)]
-        command = [sys.executable, "-m", "celery", "-A", "tests.ledger.reported.installed_app"]
+        command = [PYTHON, "-m", "celery", "-A", "tests.ledger.reported.installed_app"]
         command += ["worker", "-c", "2", "-l", "INFO", "-n", queue, "--without-mingle"]
         env = os.environ | {"BROKER_URL": url, "RESULTS_URL": redis_url, "QUEUE": queue}
         log = folder / "celery.log"

@@ -4,12 +4,14 @@ import asyncio
 import base64
 import json
 import secrets
+from types import SimpleNamespace
 
 import pytest
 import redis
 
 from jobledger.ledger.flow.schedule import Scheduler
 from jobledger.ledger.reported.celery_outbox import CONFIRM_SECONDS, Outbox
+from jobledger.ledger.upkeep.prune import prune
 from jobledger.model.changes import Change, RecordWrite
 from jobledger.model.errors import ConfigError
 from jobledger.model.indexes import Span
@@ -129,6 +131,33 @@ async def test_a_send_that_a_crash_cut_short_is_reported_and_never_repeated(
 
 
 @on_sqlite
+async def test_a_key_that_is_no_queue_fails_only_its_own_task(ledger, api, queue, redis_url):
+    with redis.Redis.from_url(redis_url) as connection:
+        connection.set(taken := f"{queue.name}-text", "a", ex=600)
+    astray = [await send(api, SimpleNamespace(name=it)) for it in (taken, "unacked_mutex")]
+    good = await send(api, queue)
+
+    await publish(ledger)
+
+    assert [it[0] for it in queue.messages()] == [good["id"]]
+    assert [(await ledger.get(it["id"])).reason for it in astray] == ["unsent"] * 2
+    metrics = (await api.get("/metrics")).text
+    assert 'celery_sends_total{job_name="shop.add",outcome="sent"} 1.0' in metrics
+    assert 'celery_sends_total{job_name="shop.add",outcome="unsent"} 2.0' in metrics
+
+
+async def test_prune_takes_an_unsent_message_only_with_its_run(ledger, api, queue, clock):
+    await send(api, queue)
+    clock.advance(3 * 86_400)
+    kept = await send(api, queue)
+
+    assert (await prune(ledger, event_days=2)).deleted.runs == 1
+
+    [record] = await ledger.store.scan_records("send", Span(2))
+    assert celery_sends.read_unsent(record).run_id == kept["id"]
+
+
+@on_sqlite
 async def test_a_bad_request_is_refused_and_stores_nothing(api):
     for fields, status, said in (
         ({"task": "bank.pay"}, 422, "celery_send"),
@@ -155,6 +184,7 @@ async def test_sending_needs_the_right_to_run_that_task_and_a_family_hides_other
     await report(everyone, "first", "received", name="shop.pay")
     await report(everyone, "next", "received", name="shop.add", root_id="first", parent_id="first")
 
+    assert (await api.get("/v1/celery/tasks")).json()["items"] == ["shop.add"]
     assert (await api.post("/v1/celery/tasks", json={"task": "shop.add"})).status_code == 202
     assert (await api.post("/v1/celery/tasks", json={"task": "shop.pay"})).status_code == 403
     assert len((await everyone.get("/v1/runs/first/family")).json()["items"]) == 2

@@ -8,6 +8,7 @@ import * as ui from "../parts/widgets.js";
 import { href } from "../shell/address.js";
 import { call, runPath } from "../shell/api.js";
 import { may } from "../shell/session.js";
+import { followTasks, tasksCard } from "./run-tasks.js";
 
 const SHOWN = 20;
 // Counting a large family reads much, so a page asks less often the larger it is.
@@ -18,8 +19,10 @@ const UNFINISHED = ["queued", "running", "retrying"];
 export function followFamily(visit) {
   let family = null;
   let nextAt = 0;
+  const readTasks = followTasks(visit);
   return async (run) => {
-    if (run.origin === "reported" || Date.now() < nextAt) return family;
+    if (run.origin === "reported") return readTasks(run);
+    if (Date.now() < nextAt) return family;
     const { children, after } = await visit.get(runPath(run.id, "/counts"));
     const query = { parent_id: run.id, origin: "child", limit: SHOWN };
     const [submitted, awaited] = await Promise.all([
@@ -32,7 +35,9 @@ export function followFamily(visit) {
   };
 }
 
-export function familyCards(visit, run, { children, after, submitted, awaited, moves }) {
+export function familyCards(visit, run, family) {
+  if (family.tasks) return tasksCard(run, family);
+  const { children, after, submitted, awaited, moves } = family;
   const cancel = moves && may("run") && cancelButton(visit, run);
   const list = href("runs", null, { parent_id: run.id, origin: "child" });
   const all = h("a", { key: "list-children", href: list }, "List all");

@@ -23,6 +23,7 @@ from jobledger.model.logs import LogLine, LogPage
 from jobledger.model.monitors import MonitorState
 from jobledger.model.pauses import PauseOf
 from jobledger.model.permits import Limits, Permits
+from jobledger.model.reported.celery_sends import Unsent
 from jobledger.model.reported.events import Event, EventIndex
 from jobledger.model.reported.report import report_of
 from jobledger.model.run import STATES, Claim, Origin, Run
@@ -61,6 +62,7 @@ BODY_TYPES: dict[RecordKind, Any] = {
     "monitor": MonitorState,
     "digest": Digest,
     "audit": AuditEntry,
+    "send": Unsent,
 }
 LOST_LINE = "[this line is damaged in the store, and cannot be shown]"
 

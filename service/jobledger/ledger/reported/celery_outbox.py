@@ -51,8 +51,8 @@ class Outbox:
 
     async def run_pass(self) -> None:
         ledger = self._ledger
-        batches = sweep_records(ledger, "send")  # type: ignore[arg-type]
-        records = [it async for batch in batches for it in batch]
+        records = [it async for batch in sweep_records(ledger, "send") for it in batch]
+        ledger.metrics.celery_unsent.set(len(records))
         overdue_at = ledger.clock() - CONFIRM_SECONDS * SECOND
         waiting = []
         for record in reversed(records):
@@ -72,6 +72,8 @@ class Outbox:
         begun = [it for it in await asyncio.gather(*steps) if it is not None]
         if begun:
             await self._client.send({run.id: celery_sends.message_of(run) for _, run in begun})
+            for _, run in begun:
+                self._count(run, "sent")
             await asyncio.gather(*(ledger.remove(record) for record, _ in begun))
 
     async def _begin(
@@ -80,7 +82,7 @@ class Outbox:
         """Takes the message for this replica. None if it is another's, or is not to be sent."""
         ledger, now = self._ledger, self._ledger.clock()
         if run is not None and run.queue in missing:
-            detail = f'the broker has no queue "{run.queue}": name one that a worker consumes'
+            detail = f'the broker has no queue "{run.queue}" to use: name one that a worker reads'
             await self._give_up(record, detail)
             return None
         taken = celery_sends.begun(record, now)
@@ -100,7 +102,12 @@ class Outbox:
         if (run := await self._waiting_run(record)) is not None:
             failure = run_events.own(run_events.UNSENT, run, ledger.clock(), "jobledger", detail)
             await note(ledger, run, failure)
+            self._count(run, "unsent")
         await ledger.remove(record)
+
+    def _count(self, run: Run, outcome: str) -> None:
+        metrics = self._ledger.metrics
+        metrics.celery_sends.labels(metrics.job_label(run.job), outcome).inc()
 
     async def _waiting_run(self, record: Record) -> Run | None:
         """None if the run is gone or canceled, or if a worker has its message."""

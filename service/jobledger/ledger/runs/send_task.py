@@ -1,5 +1,7 @@
 """Sends a task to the monitored Celery app: stores its run, whose message the outbox publishes."""
 
+from fnmatch import fnmatchcase
+
 from msgspec.structs import replace
 
 from jobledger.config.celery_tasks import TaskCall
@@ -10,6 +12,15 @@ from jobledger.ledger.runs.accept import accept, with_key
 from jobledger.ledger.runs.submit import check_labels
 from jobledger.model.errors import Invalid
 from jobledger.model.run import Run
+
+
+def sendable(ledger: Ledger, caller: Caller) -> list[str]:
+    """The patterns of `celery_send`, narrowed to the tasks that the caller may run."""
+    found = []
+    for pattern in ledger.settings.celery_send:
+        narrower = [it for it in caller.jobs("run") if fnmatchcase(it, pattern)]
+        found += [pattern] if caller.may("run", pattern) else narrower
+    return list(dict.fromkeys(found))
 
 
 async def send_task(

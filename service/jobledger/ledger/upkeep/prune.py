@@ -183,6 +183,11 @@ class _Pass:
         await self._unused("schedules", unused_records.positions(self._ledger, self._now))
         await self._unused("cooldowns", unused_records.cooldowns(self._ledger, self._now))
         await self._unused("trends", unused_records.trends(self._ledger, self._now))
+        if not self._dry_run:
+            # They are parts of runs, which have been counted.
+            async for records in unused_records.sends(self._ledger, self._now):
+                for some in self._in_batches(records):
+                    await self._delete(some)
 
     def _cutoff(self, days: float) -> int | None:
         """None for a window that is off, or so long that nothing can have left it."""

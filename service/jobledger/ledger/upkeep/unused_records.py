@@ -1,4 +1,4 @@
-"""Finds what a prune may delete: positions of schedules and monitors, cooldowns and trends."""
+"""Finds what a prune may delete: schedules' and monitors' positions, cooldowns, trends, sends."""
 
 from collections.abc import AsyncIterator
 
@@ -9,6 +9,7 @@ from jobledger.ledger.insight.rollups import oldest_kept
 from jobledger.model import alerts, limits, roster
 from jobledger.model.changes import Record, RecordKind
 from jobledger.model.indexes import Span
+from jobledger.model.reported.celery_sends import read_unsent
 from jobledger.model.times import DAY
 from jobledger.model.trends.progress import PROGRESS_KEY, read_progress
 
@@ -56,6 +57,13 @@ async def trends(ledger: Ledger, now: int) -> AsyncIterator[list[Record]]:
         if end >= 0:
             async for records in sweep_records(ledger, kind, Span(paging.SLICE, until=end)):
                 yield list(records)
+
+
+async def sends(ledger: Ledger, now: int) -> AsyncIterator[list[Record]]:
+    """Finds requests to send a Celery task whose run is gone, which stay if no replica sends."""
+    async for records in sweep_records(ledger, "send"):
+        runs = await ledger.set_aside.get_runs([read_unsent(it).run_id for it in records], now)
+        yield [record for record, run in zip(records, runs, strict=True) if run is None]
 
 
 def _long_before(time: int) -> Span:

@@ -98,7 +98,7 @@ def to_send(run: Run) -> Change:
     """The write that goes with that of a new run from `draft`."""
     key = text.digest(run.id, str(run.created_at))
     body = Raw(json.encode(Unsent(run.id)))
-    record = Record("send", key, run.created_at, 1, body)  # type: ignore[arg-type]
+    record = Record("send", key, run.created_at, 1, body)
     return Change(records=(RecordWrite(None, record),))
 
 
