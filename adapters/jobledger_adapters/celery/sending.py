@@ -11,6 +11,7 @@ from jobledger.model.reported.celery_sends import Message
 from jobledger.model.times import to_datetime
 
 _PERSISTENT = 2
+_KOMBU_KEYS = ("unacked", "unacked_index", "unacked_mutex")
 
 
 def missing_queues(connection: Any, names: Collection[str]) -> set[str]:
@@ -30,12 +31,10 @@ def _is_amqp_queue(connection: Any, name: str) -> bool:
 
 def _is_redis_queue(connection: Any, name: str) -> bool:
     """Redis makes a list for any name, unless the key holds something else or is kombu's own."""
-    channel = connection.default_channel
-    own = channel.unacked_key, channel.unacked_index_key, channel.unacked_mutex_key
-    if name in own or name.startswith("_kombu."):
+    if name in _KOMBU_KEYS or name.startswith("_kombu."):
         return False
     try:
-        channel.client.llen(name)
+        connection.default_channel.client.llen(name)
     except ResponseError as error:
         if "WRONGTYPE" in str(error):
             return False

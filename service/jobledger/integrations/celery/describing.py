@@ -89,7 +89,8 @@ class Dispatcher(EventDispatcher):
         is_json: bool,
     ) -> dict[str, Any]:
         added: dict[str, Any] = {}
-        if group := headers.get("group"):
+        # Celery gives a chord's callback the id of the chord's group too, but no place in it.
+        if (group := headers.get("group")) and headers.get("group_index") is not None:
             added["group"] = group
         if chord:
             added["chord"] = _first_task_id(chord)
