@@ -197,7 +197,8 @@ def test_chains_groups_and_chords_are_families(bank):
     assert steps(last.id, 5) == expected
     assert all(steps(it.id, 5) == expected for it in bank.client.family(last.id).items)
 
-    assert steps(add.delay(1, 1).id, 0) == []
+    alone = reaches(bank.replica, add.delay(1, 1).id, "succeeded")
+    assert bank.client.family(alone["id"]).items == []
 
 
 @pytest.mark.parametrize("bank", ["redis"], indirect=True)
