@@ -89,8 +89,7 @@ class Dispatcher(EventDispatcher):
         is_json: bool,
     ) -> dict[str, Any]:
         added: dict[str, Any] = {}
-        # Celery gives a chord's callback the id of the chord's group too, but no place in it.
-        if (group := headers.get("group")) and headers.get("group_index") is not None:
+        if group := headers.get("group"):
             added["group"] = group
         if chord:
             added["chord"] = _first_task_id(chord)

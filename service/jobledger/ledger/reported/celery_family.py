@@ -101,7 +101,11 @@ def _member(run: Run) -> FamilyMember:
 
 def _in_steps(members: dict[str, FamilyMember]) -> list[FamilyMember]:
     earlier = {id: [it.parent_id] if it.parent_id in members else [] for id, it in members.items()}
+    chords = {it.group_id for it in members.values() if it.callback_id}
     for it in members.values():
+        # Newer versions of Celery give a chord's callback the id of the group that it follows.
+        if it.group_id in chords and not it.callback_id:
+            it.group_id = None
         if it.callback_id in members:
             earlier[it.callback_id].append(it.id)
 
