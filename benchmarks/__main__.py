@@ -10,6 +10,7 @@ from benchmarks import (
     executing,
     growing,
     holding,
+    installing,
     rerunning,
     routing,
     saving,
@@ -28,7 +29,7 @@ BENCHMARKS = {
         *(executing.shared, executing.plain, executing.latency, submitting.submit),
         *(watching.ingest, watching.broker, watching.history, growing.scale, growing.pruning),
         *(routing.routing, saving.save, transactions.transaction, growing.search),
-        *(asking.questions, asking.memory, rerunning.bulk),
+        *(asking.questions, asking.memory, rerunning.bulk, installing.install),
         *(holding.held, holding.limited, holding.fan_in, submitting.jwt),
     )
 }

@@ -139,6 +139,27 @@ class AwaitedRun(Answer):
     state: str | None
 
 
+class FamilyMember(Answer):
+    id: str
+    job: str
+    state: str
+    step: int
+    parent_id: str | None
+    group_id: str | None
+    callback_id: str | None
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class Family(Answer):
+    items: list[FamilyMember]
+    complete: bool
+
+
+class SendableTasks(Answer):
+    items: list[str]
+
+
 class LogLine(Answer):
     seq: int
     time: datetime

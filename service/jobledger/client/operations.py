@@ -50,6 +50,16 @@ class Options(TypedDict, total=False):
     preview: bool
 
 
+class TaskOptions(TypedDict, total=False):
+    """What `send_task` takes, with the meanings that Celery's `apply_async` gives them."""
+
+    queue: str | None
+    countdown: float | None
+    eta: datetime | None
+    expires: float | datetime | None
+    priority: int | None
+
+
 class Period(TypedDict, total=False):
     since: datetime | None
     until: datetime | None
@@ -288,6 +298,29 @@ class Operations:
         self._refuse_preview("bulk")
         body = {"action": action, "filter": _bulk_filter(wanted), "as_of": as_of}
         return self._session.ask(Run, "POST /v1/runs/bulk", body=body, key=self._key())
+
+    @call
+    def send_task(
+        self,
+        task: str,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> Steps[Run]:
+        """Sends a task that `celery_send` allows to the monitored Celery app, and gives its run."""
+        given = {name: it for name, it in {**self._fields, **options}.items() if it is not None}
+        body = {"task": task, "args": args, "kwargs": kwargs or {}, **given}
+        return self._session.ask(Run, "POST /v1/celery/tasks", body=body, key=self._key())
+
+    @call
+    def sendable_tasks(self) -> Steps[answers.SendableTasks]:
+        """The names and patterns in `celery_send` of the tasks that this token may send."""
+        return self._session.ask(answers.SendableTasks, "GET /v1/celery/tasks")
+
+    @call
+    def family(self, run_id: str) -> Steps[answers.Family]:
+        """The Celery tasks in this one's chain, group or chord."""
+        return self._session.ask(answers.Family, "GET /v1/runs/{id}/family", run_id)
 
     @stream
     def manifest(self) -> Items[answers.ManifestEntry]:

@@ -63,6 +63,9 @@ class Metrics:
         self.worker_commands = self._counter(
             "worker_commands", "Commands to workers.", "command", "outcome"
         )
+        self.celery_sends = self._counter(
+            "celery_sends", "Celery tasks that were sent, or given up.", _JOB, "outcome"
+        )
         self.events = self._counter("events", "Events received.", "outcome")
         self.dropped_lines = self._counter("log_lines_dropped", "Log lines past a run's cap.")
         self.pruned = self._counter("pruned", "Records removed by prune.", "kind")
@@ -81,6 +84,7 @@ class Metrics:
         self.issuer_up = self.gauge("issuer_up", "1 if its keys could last be read.", "issuer")
         self.queue_depth = self.gauge("queue_depth", "Waiting runs, due or not.", "queue")
         self.queue_age = self.gauge("queue_oldest_seconds", "Wait of the oldest due run.", "queue")
+        self.celery_unsent = self.gauge("celery_unsent", "Celery tasks that wait to be sent.")
         self.inbox_depth = self.gauge("inbox_depth", "Submits that wait in the inbox.")
         self.inbox_age = self.gauge("inbox_oldest_seconds", "Wait of the inbox's oldest submit.")
         # A series that is born at 1 shows no increase, so a first failure would raise no alert.
