@@ -21,9 +21,14 @@ from jobledger.model.reported.celery_calls import LOG_EVENT
 log = logging.getLogger("jobledger.celery")
 
 _PAUSE_SECONDS = 0.25
+# Lets the rest of a `print` arrive before its first part is sent.
+_GATHER_SECONDS = 0.02
 _RETRY_SECONDS = 2
 _TIMEOUT_SECONDS = 5
 _LINES_PER_TASK = 1000
+# One more than fits, so that the service marks the cut.
+_LINE_LENGTH = limits.LOG_LINE_BYTES + 1
+_PRINTED = "celery.redirected"
 # Sizes are in characters, with this many more for each line and each task.
 _OVERHEAD = 100
 _BUFFER_SIZE = 4 * limits.MIB
@@ -42,7 +47,22 @@ class _Unsent:
         request = task.request
         self.about = {"uuid": request.id, "name": task.name, "retries": request.retries}
         self.lines: deque[Line] = deque()
+        self._after_gap = False
         self.skipped = 0
+
+    def append(self, line: Line) -> int:
+        """Adds the line, and says by how much that grew the buffer.
+
+        Celery logs `print(a, b)` as three records, of which the second is a space. They are joined.
+        """
+        before, is_gap = 0, line[2:] == (_PRINTED, " ")
+        goes_on = (is_gap or self._after_gap) and line[2] == _PRINTED
+        if goes_on and self.lines and self.lines[-1][2] == _PRINTED:
+            start = self.lines.pop()
+            before, line = _size(start), (*start[:3], (start[3] + line[3])[:_LINE_LENGTH])
+        self._after_gap = is_gap
+        self.lines.append(line)
+        return _size(line) - before
 
 
 class _Publisher:
@@ -69,8 +89,7 @@ class _Publisher:
                 unsent = self._unsent[key] = _Unsent(task)
                 self._size += _OVERHEAD
             lines = unsent.lines
-            lines.append(line)
-            self._size += _size(line)
+            self._size += unsent.append(line)
             while len(lines) > _LINES_PER_TASK or (self._size > _BUFFER_SIZE and len(lines) > 1):
                 self._size -= _size(lines.popleft())
                 unsent.skipped += 1
@@ -87,6 +106,7 @@ class _Publisher:
         last = False
         while not last:
             self._wanted.wait()
+            self._finishing.wait(_GATHER_SECONDS)
             self._wanted.clear()
             last = self._finishing.is_set()
             with self._lock:
@@ -140,8 +160,7 @@ class _Handler(logging.Handler):
         if not getattr(app.events.Dispatcher, "sends_logs", False):
             return
         try:
-            # One more than fits, so that the service marks the cut.
-            message = self.format(record)[: limits.LOG_LINE_BYTES + 1]
+            message = self.format(record)[:_LINE_LENGTH]
             if (publisher := self.publishers.get(app)) is None:
                 publisher = self.publishers[app] = _Publisher(app, request.hostname)
             publisher.add(task, (record.created, record.levelname, record.name, message))
@@ -157,7 +176,7 @@ os.register_at_fork(after_in_child=_handler.publishers.clear)
 
 def attach(**_: Any) -> None:
     """Adds the handler to the root logger, and to those of Celery's that do not lead there."""
-    for name in ("", "celery", "celery.task", "celery.redirected"):
+    for name in ("", "celery", "celery.task", _PRINTED):
         logger = logging.getLogger(name)
         if not name or not logger.propagate:
             logger.addHandler(_handler)
