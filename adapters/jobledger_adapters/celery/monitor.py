@@ -23,8 +23,10 @@ T = TypeVar("T")
 
 # Past either, RabbitMQ drops the oldest events, so a monitor that is gone cannot fill the broker.
 _BACKLOG = {"x-max-length": 1_000_000, "x-max-length-bytes": 256 * limits.MIB}
+# Several of the store's batches, so that ingest can overlap them.
+BATCH_EVENTS = 5 * limits.BATCH_ITEMS
 # The next batch is on its way while one is being stored.
-_PREFETCH = 2 * limits.BATCH_ITEMS
+_PREFETCH = BATCH_EVENTS + limits.BATCH_ITEMS
 _ENABLE_SECONDS = 2
 _DEAF_SECONDS = 10
 _IDLE_SECONDS = 0.25
@@ -134,7 +136,7 @@ class _Subscription:
             return [], False
         events: list[object] = []
         size = 0
-        while len(events) < limits.BATCH_ITEMS and size < limits.BODY_BYTES:
+        while len(events) < BATCH_EVENTS and size < limits.BODY_BYTES:
             if self._unread:
                 message = self._unread.popleft()
                 if self._durable:

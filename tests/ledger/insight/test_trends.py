@@ -263,6 +263,18 @@ async def test_counting_waits_while_workers_are_busy_but_not_for_ever(ledger, cl
 
 
 @on_sqlite
+async def test_counting_waits_while_a_backlog_of_events_is_stored(ledger, clock, monkeypatch):
+    monkeypatch.setattr(counting, "BUSY_RUNS", 1)
+    counter, seen = Counter(ledger), []
+    await report(ledger, clock, "t1", "succeeded", ago=60)
+    for _ in range(2):
+        await counter.run_pass()
+        seen.append((await totals(ledger))[0])
+        clock.advance(2)
+    assert seen == [0, 1]
+
+
+@on_sqlite
 async def test_doctor_warns_of_uncounted_runs_and_takes_no_rollup_for_a_guard(
     ledger, clock, monkeypatch
 ):

@@ -9,7 +9,6 @@ from celery.events import get_exchange
 
 from jobledger.ledger.reported.coverage import HeartbeatCoverage
 from jobledger.ledger.reported.monitor import Consumer
-from jobledger.model import limits
 from jobledger.model.errors import StoreUnavailable
 from jobledger.ports.engine import BrokerUnavailable
 from jobledger.ports.monitor import AppSettings
@@ -75,7 +74,7 @@ async def test_batch_is_kept_through_a_store_outage(ledger, request, monkeypatch
 
 @pytest.mark.parametrize("broker", ["redis_url", "rabbitmq_url"])
 async def test_backlog_comes_in_order_and_a_batch_at_a_time(ledger, request, broker):
-    url, sent = request.getfixturevalue(broker), list(range(3 * limits.BATCH_ITEMS))
+    url, sent = request.getfixturevalue(broker), list(range(3 * adapter.BATCH_EVENTS))
     async with subscribed(ledger, url) as monitor:
         with Celery(broker=url, set_as_current=False).connection_for_write() as connection:
             producer = connection.Producer(exchange=get_exchange(connection))
@@ -86,7 +85,7 @@ async def test_backlog_comes_in_order_and_a_batch_at_a_time(ledger, request, bro
             batches.append((await monitor.receive()).events)
             await monitor.acknowledge()
     assert [event for batch in batches for event in batch] == sent
-    assert max(map(len, batches)) <= limits.BATCH_ITEMS
+    assert max(map(len, batches)) <= adapter.BATCH_EVENTS
 
 
 async def test_rabbitmq_keeps_a_batch_until_it_is_stored(ledger, rabbitmq_url, monkeypatch):

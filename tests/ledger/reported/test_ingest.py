@@ -275,3 +275,15 @@ async def test_writing_needs_the_report_scope(new_ledger, path):
     token = {"name": "ui", "secret": "s" * 32, "scopes": ["read", "run"]}
     api = api_of(await new_ledger(tokens=[token]), headers={"authorization": f"Bearer {'s' * 32}"})
     assert (await api.post(f"/v1/{path}", json={})).status_code == 403
+
+
+async def test_backlog_gives_the_same_runs_when_its_slices_overlap(ledger, monkeypatch):
+    monkeypatch.setattr(limits, "BATCH_ITEMS", 4)
+    ids = [f"t{n}" for n in range(5)]
+    kinds = "received", "started", "succeeded"
+    sent = [task(kind, at, id) for at, kind in enumerate(kinds) for id in ids]
+    outcome = await ingest_celery(ledger, [*sent, "no event", *sent])
+    assert (outcome.accepted, outcome.duplicates, outcome.run_ids) == (15, 15, ids)
+    assert [it.index for it in outcome.rejected] == [15]
+    runs = await ledger.readable(ids)
+    assert [(it.state, it.started_at) for it in runs] == [("succeeded", (EARLIER + 1) * SECOND)] * 5

@@ -1,9 +1,9 @@
-"""Coalesces concurrent single calls into the batches that stores take."""
+"""Coalesces concurrent single calls into the batches that stores take, and overlaps batches."""
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Generic, TypeVar, cast
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from typing import Any, Generic, TypeVar, cast
 
 from jobledger.model import limits
 from jobledger.model.errors import StoreFull, StoreUnavailable
@@ -65,6 +65,21 @@ class Batcher(Generic[T, R]):
 
     def _take(self, most: int) -> list[tuple[T, asyncio.Future[R]]]:
         return [self._waiting.popleft() for _ in range(min(most, len(self._waiting)))]
+
+
+async def overlapped(steps: Iterable[Coroutine[Any, Any, R]]) -> list[R]:
+    """Runs the steps two at a time, so that one computes while the other waits for the store."""
+    tasks: list[asyncio.Task[R]] = []
+    try:
+        for step in steps:
+            tasks.append(asyncio.create_task(step))
+            if len(tasks) >= _IN_FLIGHT:
+                await tasks[-_IN_FLIGHT]
+        return [await task for task in tasks]
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def _fail(batch: Sequence[tuple[T, asyncio.Future[R]]], error: Exception) -> None:

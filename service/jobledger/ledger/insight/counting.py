@@ -72,8 +72,11 @@ class Counter:
         return max(PAUSE_SECONDS, self._ledger.store.idle_poll_seconds)
 
     async def _is_busy(self, now: int) -> bool:
-        last_second = Span(BUSY_RUNS, since=now - SECOND, until=now)
-        return len(await self._ledger.store.scan_runs(_FINISHED, last_second)) == BUSY_RUNS
+        store, last_second = self._ledger.store, Span(BUSY_RUNS, since=now - SECOND, until=now)
+        if len(await store.scan_runs(_FINISHED, last_second)) == BUSY_RUNS:
+            return True
+        # The index has a reported run at its sender's time, which in a backlog is long past.
+        return len(await store.scan_records("ending", last_second)) == BUSY_RUNS
 
 
 async def count_runs(ledger: Ledger) -> None:

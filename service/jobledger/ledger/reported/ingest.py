@@ -5,10 +5,10 @@ Duplicates are folded too, so a sender that repeats a batch makes up for a crash
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress
+from itertools import chain, compress
 from operator import attrgetter
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from jobledger.config.tokens import ANONYMOUS, Caller
 from jobledger.ledger.core import paging, views
+from jobledger.ledger.core.batching import overlapped
 from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.workers import update_worker
@@ -120,28 +121,37 @@ async def ingest(
     """
     now = ledger.clock() if received_at is None else received_at
     outcome = Ingested(0, 0, [], [])
-    numbered: list[tuple[int, ParsedEvent]] = []
-    for index, item in enumerate(sent):
-        try:
-            parsed = read(item, now)
-        except Refusal as refusal:
-            outcome.rejected.append(Rejection.of(index, refusal))
-            continue
-        if parsed is not None:
-            numbered.append((index, parsed))
-            # Events that have no time of their own keep the order of their batch.
-            now += parsed.event.timestamp is None
-    while numbered:
-        runs, count = await _read_runs(ledger, [it for _, it in numbered[: limits.BATCH_ITEMS]])
-        part, numbered = numbered[:count], numbered[count:]
-        if not caller.may_all("report"):
-            part = await _allowed(ledger, caller, part, runs, outcome)
-            runs = {id: runs[id] for _, it in part if (id := it.event.run_id) is not None}
-        await _store(ledger, part, runs, outcome, suppress_rules)
-        if not suppress_rules:
-            await _hear_workers(ledger, part, monitored)
+
+    async def ingest_slice(first: int) -> tuple[list[tuple[int, ParsedEvent]], list[str]]:
+        nonlocal now
+        numbered: list[tuple[int, ParsedEvent]] = []
+        for index, item in enumerate(sent[first : first + limits.BATCH_ITEMS], first):
+            try:
+                parsed = read(item, now)
+            except Refusal as refusal:
+                outcome.rejected.append(Rejection.of(index, refusal))
+                continue
+            if parsed is not None:
+                numbered.append((index, parsed))
+                # Events that have no time of their own keep the order of their batch.
+                now += parsed.event.timestamp is None
+        stored, run_ids = [], []
+        while numbered:
+            runs, count = await _read_runs(ledger, [it for _, it in numbered])
+            part, numbered = numbered[:count], numbered[count:]
+            if not caller.may_all("report"):
+                part = await _allowed(ledger, caller, part, runs, outcome)
+                runs = {id: runs[id] for _, it in part if (id := it.event.run_id) is not None}
+            run_ids += await _store(ledger, part, runs, outcome, suppress_rules)
+            stored += part
+        return stored, run_ids
+
+    # Only a broker's backlog and an import are longer than one slice.
+    slices = await overlapped(map(ingest_slice, range(0, len(sent), limits.BATCH_ITEMS)))
+    if not suppress_rules:
+        await _hear_workers(ledger, chain.from_iterable(events for events, _ in slices), monitored)
     outcome.rejected.sort(key=attrgetter("index"))
-    outcome.run_ids = list(dict.fromkeys(outcome.run_ids))
+    outcome.run_ids = list(dict.fromkeys(chain.from_iterable(run_ids for _, run_ids in slices)))
     counter = ledger.metrics.events
     counter.labels("accepted").inc(outcome.accepted)
     counter.labels("duplicate").inc(outcome.duplicates)
@@ -214,7 +224,8 @@ async def _store(
     runs: dict[str, Run | None],
     outcome: Ingested,
     suppress_rules: bool,
-) -> None:
+) -> list[str]:
+    """Stores and folds the events. Returns those of their runs that exist afterwards."""
     executed = {id for id, run in runs.items() if run is not None and run.executed}
     parsed_events = []
     for index, parsed in numbered:
@@ -243,7 +254,7 @@ async def _store(
             return False
 
     there = await asyncio.gather(*map(fold_into, sure))
-    outcome.run_ids += [id for id, exists in zip(sure, there, strict=True) if exists]
+    return list(compress(sure, there))
 
 
 async def _fold(
@@ -297,7 +308,7 @@ async def _clear_way(ledger: Ledger, run: Run) -> tuple[str, ...]:
 
 
 async def _hear_workers(
-    ledger: Ledger, numbered: Sequence[tuple[int, ParsedEvent]], monitored: bool
+    ledger: Ledger, numbered: Iterable[tuple[int, ParsedEvent]], monitored: bool
 ) -> None:
     heard: dict[str, list[ParsedEvent]] = defaultdict(list)
     for _, parsed in numbered:
