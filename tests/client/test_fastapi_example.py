@@ -1,4 +1,4 @@
-"""The example of docs/fastapi.md, beside a real service."""
+"""The example of docs/how-to/use-with-fastapi.md, beside a real service."""
 
 import runpy
 
@@ -34,7 +34,7 @@ async def test_only_a_stored_order_gets_a_receipt(address, launch, monkeypatch):
 
 
 def test_page_quotes_the_example():
-    blocks = (ROOT / "docs" / "fastapi.md").read_text().split("```python\n")[1:]
+    blocks = (ROOT / "docs/how-to/use-with-fastapi.md").read_text().split("```python\n")[1:]
     assert blocks
     for block in blocks:
         assert block.partition("```")[0] in EXAMPLE.read_text()

@@ -106,6 +106,6 @@ def test_a_variable_that_is_not_json_is_named(load, monkeypatch):
 
 
 def test_every_setting_is_documented():
-    manual = (ROOT / "docs" / "settings.md").read_text()
+    manual = (ROOT / "docs/reference/settings.md").read_text()
 
     assert [name for name in Settings.model_fields if f"`{name}`" not in manual] == []

@@ -89,7 +89,7 @@ def image(buildah, base, tmp_path):
 
     own = tmp_path / "own"
     own.mkdir()
-    docs = (ROOT / "docs" / "deploying.md").read_text()
+    docs = (ROOT / "docs/how-to/deploy.md").read_text()
     (own / "Dockerfile").write_text(re.search(r"```dockerfile\n(.*?)```", docs, re.DOTALL)[1])
     (own / "myjobs.py").write_text(JOBS)
     buildah(*build, "--tag", "myjobs", own)

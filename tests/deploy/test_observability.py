@@ -118,7 +118,9 @@ def test_the_docs_list_every_metric_and_no_other(ledger):
     Counter(ledger)
     QueueSurvey(ledger, ledger.celery)
     exported = {family.name for family in ledger.metrics.registry.collect()}
-    table = re.findall(r"^\| `(\w+?)(?:_total)?`", (ROOT / "docs/monitoring.md").read_text(), re.M)
+    table = re.findall(
+        r"^\| `(\w+?)(?:_total)?`", (ROOT / "docs/reference/monitoring.md").read_text(), re.M
+    )
     assert {f"jobledger_{name}" for name in table} == {n for n in exported if "jobledger" in n}
 
 

@@ -241,7 +241,7 @@ async def test_a_run_that_is_paused_during_its_claim_is_not_called(new_site, clo
 
 @on_sqlite
 async def test_a_shell_script_saves_snoozes_and_stops_as_the_docs_say(new_site, clock, tmp_path):
-    *_, script = code_of("docs/long-jobs.md", "sh")
+    *_, script = code_of("docs/how-to/resume-long-jobs.md", "sh")
     (tmp_path / "compress.sh").write_text(script)
     text = {"type": "string"}
     tables = {

@@ -1,6 +1,6 @@
 """Lets a command save checkpoints, report progress and snooze, by writing lines to a pipe.
 
-docs/long-jobs.md describes the lines.
+docs/how-to/resume-long-jobs.md describes the lines.
 """
 
 import contextlib

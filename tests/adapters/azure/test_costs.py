@@ -1,4 +1,4 @@
-"""Requests are billed and rows are rationed. docs/stores/azure.md states these counts."""
+"""Requests are billed and rows are rationed. docs/reference/stores/azure.md states these counts."""
 
 from contextlib import contextmanager
 from dataclasses import astuple

@@ -16,7 +16,7 @@ on_rabbitmq = pytest.mark.parametrize("broker", BROKERS[:1], indirect=True)
 
 
 class Broker:
-    """Knows only the names that docs/scaling.md gives, and uses a plain Celery app."""
+    """Knows only the names that docs/how-to/scale.md gives, and uses a plain Celery app."""
 
     def __init__(self, url, prefix):
         self.url = url

@@ -1,1 +1,4 @@
-"""Runs jobs inside a Django project, and is a backend for its tasks. See docs/django.md."""
+"""Runs jobs inside a Django project, and is a backend for its tasks.
+
+See docs/how-to/use-with-django.md.
+"""

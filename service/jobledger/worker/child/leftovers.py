@@ -1,4 +1,4 @@
-"""Cleans up a reused child after each run. docs/jobs.md has the same list for users.
+"""Cleans up a reused child after each run. docs/reference/jobs.md has the same list for users.
 
 - Kept: modules, their globals and connections, the event loop, and a bounded number of threads.
 - Restored: the process-wide settings below, descriptors 0 to 2, timers and the loggers.
