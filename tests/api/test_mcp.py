@@ -78,6 +78,14 @@ async def test_tools_say_whether_they_change_things_and_need_their_scope(ledger)
         assert (await use(client, "act_on_run", id=run.id, action="cancel"))["params"] == {}
 
 
+async def test_a_celery_task_is_sent_once_for_its_key(ledger):
+    async with mcp_client(api_for(ledger, OWN)) as client:
+        [task] = (await use(client, "list_jobs"))["celery_tasks"]
+        asked = {"task": task, "args": [1], "idempotency_key": "k"}
+        first, again = [await use(client, "send_task", **asked) for _ in range(2)]
+    assert (first["job"], first["created_by"], first["id"]) == (f"{OWN}.task", OWN, again["id"])
+
+
 async def test_a_worker_is_listed_and_drained(ledger):
     await beat(ledger, "w1")
     async with mcp_client(api_for(ledger, "root")) as client:

@@ -128,6 +128,7 @@ TOOLS = {
     "count_bulk_action": hides(action="rerun", filter={"job": JOB}),
     "start_bulk_action": lists(action="cancel", filter={}, as_of="2040-01-01T00:00:00Z"),
     "submit_run": hides(job=JOB),
+    "send_task": hides(task="TEAM.task"),
     "act_on_run": hides(id=QUEUED, action="cancel"),
     "set_paused": hides(kind="job", name=JOB, paused=False),
     "list_workers": refused(),

@@ -192,6 +192,22 @@ async def test_sending_needs_the_right_to_run_that_task_and_a_family_hides_other
     assert (await api.get("/v1/runs/first/family")).status_code == 404
 
 
+async def test_a_rerun_sends_the_task_once_more_and_without_its_family(ledger, api, queue):
+    exact = {"arguments": '[[1],{"b":2}]', "group": "g"}
+    fields = {"name": "shop.add", "queue": queue.name, "args": "(1,)", "jobledger": exact}
+    await report(api, "old", "received", "failed", root_id="first", **fields)
+
+    answers = [
+        await api.post("/v1/runs/old/rerun", headers={"Idempotency-Key": "k"}) for _ in range(2)
+    ]
+    await publish(ledger)
+
+    new, again = (it.json() for it in answers)
+    assert (new, new["parent_id"], new["labels"]) == (again, "old", {})
+    assert queue.messages() == [(new["id"], "shop.add", [1], {"b": 2})]
+    assert (await report(api, "old", "started"))["rerun_id"] == new["id"]
+
+
 @on_sqlite
 async def test_a_refused_rerun_says_what_to_add(api):
     shown = {"args": "(1, 2)", "kwargs": "{}"}

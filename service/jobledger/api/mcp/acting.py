@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
-from jobledger.api import bulk, runs, submitting, workers
+from jobledger.api import bulk, celery_tasks, runs, submitting, workers
 from jobledger.api.mcp.answers import body_of
 from jobledger.api.mcp.tools import Tool, tool
 from jobledger.api.routing import ApiRequest, Input
@@ -22,6 +22,10 @@ class Repeatable(Input):
 
 
 class SubmitRun(submitting.RunRequest, Repeatable):
+    pass
+
+
+class SendTask(celery_tasks.TaskRequest, Repeatable):
     pass
 
 
@@ -64,6 +68,13 @@ async def submit_run(request: ApiRequest, given: SubmitRun) -> object:
     with `wait` its outcome. If the job has `preview`, try that first. If it has `approval`, the run
     waits until a person approves it."""
     return await body_of(submitting.submit_run(request, given, 0, given.idempotency_key))
+
+
+@tool(TOOLS, "run", "changes")
+async def send_task(request: ApiRequest, given: SendTask) -> object:
+    """Sends a task to the monitored Celery app, and answers at once with its run. `celery_tasks` in
+    the answer of list_jobs has the names that may be sent, and list_queues the queues."""
+    return await body_of(celery_tasks.send_task(request, given, 0, given.idempotency_key))
 
 
 @tool(TOOLS, "run", "changes")

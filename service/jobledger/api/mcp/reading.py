@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from jobledger.api import logs, lookups, pauses, runs, trends, workers
+from jobledger.api import celery_tasks, logs, lookups, pauses, runs, trends, workers
 from jobledger.api.mcp.answers import MOST_ITEMS, Listed, body_of, row_of
 from jobledger.api.mcp.tools import Tool, tool
 from jobledger.api.routing import ApiRequest, Input
@@ -109,13 +109,15 @@ async def get_logs(request: ApiRequest, given: GetLogs) -> object:
 
 @reads
 async def list_jobs(request: ApiRequest, given: ListJobs) -> object:
-    """Lists the jobs. With `name`, gives one job's options and the JSON Schema of its parameters,
-    which submit_run needs."""
+    """Lists the jobs, and the patterns of the Celery tasks that send_task accepts. With `name`,
+    gives one job's options and the JSON Schema of its parameters, which submit_run needs."""
     jobs = await body_of(lookups.list_jobs(request))
     if given.name is not None:
         return next((it for it in jobs["items"] if it["name"] == given.name), given.page([]))
     brief = "name", "description", "queue", "adhoc", "preview", "approval"
-    return given.page([{field: it[field] for field in brief} for it in jobs["items"]])
+    page = given.page([{field: it[field] for field in brief} for it in jobs["items"]])
+    sendable = await body_of(celery_tasks.list_sendable(request))
+    return page | {"celery_tasks": sendable["items"] or None}
 
 
 @reads

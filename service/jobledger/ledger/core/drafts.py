@@ -46,8 +46,7 @@ def draft(
         policy = replace(policy, exclusive=False)
     elif job.options.approval:
         fields["approval"] = Approval(job.source_digest, job.options.preview)
-    if any(askers) and (known := approvals.distinct(askers)) != approvals.named(by):
-        fields["askers"] = known
+    fields["askers"] = _to_store(askers, by)
     if params is not None:
         key = limit_key(job, params.exact)
         fields |= {"params": params.exact, "masked_params": params.masked, "limit_key": key}
@@ -73,11 +72,18 @@ def draft_task(
     id: str | None = None,
     labels: dict[str, str],
     parent_id: str | None = None,
+    askers: Sequence[str | None] = (),
 ) -> Run:
     """Builds the run of a Celery task to send. Store it with `celery_sends.to_send`."""
     policy = Policy(max_log_lines=settings.defaults.max_log_lines)
     run = celery_sends.draft(message, id or new_id(now), now, policy, labels)
-    return replace(run, created_by=by, parent_id=parent_id)
+    return replace(run, created_by=by, parent_id=parent_id, askers=_to_store(askers, by))
+
+
+def _to_store(askers: Sequence[str | None], by: str | None) -> tuple[str, ...]:
+    """The identities as a run keeps them: none, if its `created_by` says as much."""
+    known = approvals.distinct(askers)
+    return () if known == approvals.named(by) else known
 
 
 def limit_key(job: Job, params: Raw) -> str | None:

@@ -50,7 +50,9 @@ async def send_task(
         message = message._replace(expires=expires_at)
     if message.eta and message.expires is not None and message.expires <= message.eta:
         raise Invalid("invalid_request", "the task would expire before it is due: raise expires")
-    run = drafts.draft_task(ledger.settings, message, caller.name, now, labels=labels)
+    run = drafts.draft_task(
+        ledger.settings, message, caller.name, now, labels=labels, askers=(caller.identity,)
+    )
     # A repeated request counts from another moment, and is the same request all the same.
     asked = call.options.model_dump() | {"expires_at": expires_at}
     run = with_key(replace(run, run_at=eta), caller, idempotency_key, **asked)

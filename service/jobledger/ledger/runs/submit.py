@@ -18,6 +18,7 @@ from jobledger.model import approvals, effects, lifecycle, limits, text, traces
 from jobledger.model.changes import Change
 from jobledger.model.errors import Conflict, FieldError, Invalid, NotFound, TooLarge, suggestion
 from jobledger.model.guards import MANIFEST_PREFIX
+from jobledger.model.reported import celery_sends
 from jobledger.model.run import Awaiting, Origin, Priority, Run, TraceContext
 
 
@@ -141,14 +142,26 @@ async def rerun(
 
 
 def draft_rerun(
-    ledger: Ledger, old: Run, caller: Caller, *, from_checkpoint: bool = False, **fields: Any
+    ledger: Ledger,
+    old: Run,
+    caller: Caller,
+    *,
+    from_checkpoint: bool = False,
+    id: str | None = None,
+    trace: TraceContext | None = None,
 ) -> Run:
-    """Checks that `old` may run again, and gives the new run."""
+    """Checks that `old` may run again, and gives the new run. A Celery task is sent anew."""
     actions.refuse(actions.against_rerun(ledger, old, from_checkpoint=from_checkpoint), old)
-    old = ledger.keyring.opened(old)
-    fields |= {"labels": old.labels, "parent_id": old.id, "after": old.after}
     # Whoever asked for the old run chose the parameters.
-    fields |= {"askers": (*approvals.askers_of(old), caller.identity), "preview": old.preview}
+    askers = (*approvals.askers_of(old), caller.identity)
+    fields: dict[str, Any] = {"id": id, "parent_id": old.id, "askers": askers}
+    if not old.executed:
+        message, labels = celery_sends.repeat(old)
+        return drafts.draft_task(
+            ledger.settings, message, caller.name, ledger.clock(), labels=labels, **fields
+        )
+    old = ledger.keyring.opened(old)
+    fields |= {"labels": old.labels, "after": old.after, "preview": old.preview, "trace": trace}
     # If the old run has started, those that it waited for have ended, and may be gone by now.
     if old.after != text.NULL and old.attempt == 0:
         fields["awaiting"] = Awaiting(len(text.parse_json(old.after)))
