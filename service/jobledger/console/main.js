@@ -9,6 +9,7 @@ import { overviewPage } from "./pages/overview.js";
 import { runPage } from "./pages/run.js";
 import { runsPage } from "./pages/runs.js";
 import { schedulesPage } from "./pages/schedules.js";
+import { sendTaskPage } from "./pages/send-task.js";
 import { signInPage } from "./pages/sign-in.js";
 import { storagePage } from "./pages/storage.js";
 import { workerPage } from "./pages/worker.js";
@@ -33,6 +34,7 @@ export const SECTIONS = new Map([
   ["schedules", { title: "Schedules", list: schedulesPage }],
   ["storage", { title: "Storage", list: storagePage }],
   ["audit", { title: "Audit", list: auditPage }],
+  ["send", { title: "Send a Celery task", list: sendTaskPage, scope: "run" }],
 ]);
 
 function navigate() {
