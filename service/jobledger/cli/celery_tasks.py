@@ -68,7 +68,7 @@ def family(
     if not found.complete:
         output.warn("the family is larger than this: list it by the labels of its runs")
     rows = [(it.id, it.step, it.job, it.state, it.group_id) for it in found.items]
-    return output.print_table(("id", "step", "task", "state", "group"), rows)
+    return output.print_table(("ID", "STEP", "TASK", "STATE", "GROUP"), rows)
 
 
 def _parse(flag: str, text: str, kind: type, example: str) -> Any:

@@ -1,4 +1,4 @@
-"""The commands that list guards and schedules."""
+"""The commands that list guards, schedules and the caller's rights."""
 
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated
@@ -39,6 +39,15 @@ def schedules(url: Url = DEFAULT_URL, token: Token = None, as_json: AsJson = Fal
         return output.print_json({"items": list(map(as_sent, found))})
     titles = ("SCHEDULE", "JOB", "WHEN", "ZONE", "LAST", "NEXT", "SKIPPED")
     return output.print_table(titles, map(_schedule_row, found))
+
+
+def whoami(url: Url = DEFAULT_URL, token: Token = None, as_json: AsJson = False) -> None:
+    """Show the name and the rights that the service gives your token or JWT."""
+    me = connect(url, token).me()
+    if as_json:
+        return output.print_json(as_sent(me))
+    rows = [(me.name, *map(", ".join, (it.scopes, it.jobs, it.approves))) for it in me.grants]
+    return output.print_table(("NAME", "SCOPES", "JOBS", "APPROVES"), rows)
 
 
 def _guard_row(it: "Guard") -> tuple[object, ...]:

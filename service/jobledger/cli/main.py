@@ -64,6 +64,7 @@ for panel, commands in {
         lookups.schedules,
         monitors.monitors,
         audit.audit,
+        lookups.whoami,
     ),
     "Work on a store": (*upkeep.COMMANDS, upgrade.upgrade, reseal.reseal, *history.COMMANDS),
 }.items():
