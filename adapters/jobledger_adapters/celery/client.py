@@ -24,8 +24,9 @@ _CALL_SECONDS = 2 * TIMEOUT_SECONDS
 class Client:
     """Implements `CeleryClient` with a bare Celery app, which knows none of the tasks."""
 
-    def __init__(self, broker: Broker, settings: AppSettings) -> None:
+    def __init__(self, broker: Broker, settings: AppSettings, store_prefix: str) -> None:
         self.broker = broker
+        self._store_prefix = store_prefix
         self.app = broker.app()
         self.app.conf.update(event_exchange=settings.event_exchange)
         self.commands = Commands(settings.control_exchange)
@@ -48,7 +49,7 @@ class Client:
         await self.call(lambda it: self.commands.tell(it.default_channel, command, {}, [worker]))
 
     async def missing_queues(self, names: set[str]) -> set[str]:
-        return await self.call(lambda it: sending.missing_queues(it, names))
+        return await self.call(lambda it: sending.missing_queues(it, names, self._store_prefix))
 
     async def send(self, messages: Mapping[str, Message]) -> None:
         await self.call(lambda it: sending.publish(self.app, it, messages))

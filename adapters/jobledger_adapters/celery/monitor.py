@@ -38,7 +38,7 @@ def open_monitor(url: str, prefix: str, settings: AppSettings) -> Monitor:
         broker = Broker(url, prefix, settings.transport_options)
     except ConfigError as error:
         raise ConfigError(str(error).replace("broker_url", "celery_events")) from None
-    return CeleryMonitor(Client(broker, settings), f"jobledger.{prefix}.celery-events")
+    return CeleryMonitor(Client(broker, settings, prefix), f"jobledger.{prefix}.celery-events")
 
 
 class CeleryMonitor:

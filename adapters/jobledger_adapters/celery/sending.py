@@ -12,12 +12,14 @@ from jobledger.model.times import to_datetime
 
 _PERSISTENT = 2
 _KOMBU_KEYS = ("unacked", "unacked_index", "unacked_mutex")
+_CELERY_PREFIXES = ("_kombu.", "celery-task-meta-", "celery-taskset-meta-", "chord-unlock-")
 
 
-def missing_queues(connection: Any, names: Collection[str]) -> set[str]:
+def missing_queues(connection: Any, names: Collection[str], store_prefix: str) -> set[str]:
     """The names that no message can be sent to. One such message would fail its whole batch."""
-    is_queue = _is_amqp_queue if connection.transport.driver_type == "amqp" else _is_redis_queue
-    return {name for name in names if not is_queue(connection, name)}
+    if connection.transport.driver_type == "amqp":
+        return {name for name in names if not _is_amqp_queue(connection, name)}
+    return {name for name in names if not _is_redis_queue(connection, name, store_prefix)}
 
 
 def _is_amqp_queue(connection: Any, name: str) -> bool:
@@ -29,9 +31,12 @@ def _is_amqp_queue(connection: Any, name: str) -> bool:
     return True
 
 
-def _is_redis_queue(connection: Any, name: str) -> bool:
-    """Redis makes a list for any name, unless the key holds something else or is kombu's own."""
-    if name in _KOMBU_KEYS or name.startswith("_kombu."):
+def _is_redis_queue(connection: Any, name: str, store_prefix: str) -> bool:
+    """Redis makes a list for any name, unless the key holds something else.
+
+    A list in the place of a key of kombu, the result backend or the store would break its owner.
+    """
+    if name in _KOMBU_KEYS or name.startswith((*_CELERY_PREFIXES, f"{{{store_prefix}}}:")):
         return False
     try:
         connection.default_channel.client.llen(name)

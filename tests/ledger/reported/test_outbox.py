@@ -134,16 +134,17 @@ async def test_a_send_that_a_crash_cut_short_is_reported_and_never_repeated(
 async def test_a_key_that_is_no_queue_fails_only_its_own_task(ledger, api, queue, redis_url):
     with redis.Redis.from_url(redis_url) as connection:
         connection.set(taken := f"{queue.name}-text", "a", ex=600)
-    astray = [await send(api, SimpleNamespace(name=it)) for it in (taken, "unacked_mutex")]
+    names = taken, "unacked_mutex", "celery-task-meta-1", f"{{{ledger.settings.store_prefix}}}:new"
+    astray = [await send(api, SimpleNamespace(name=it)) for it in names]
     good = await send(api, queue)
 
     await publish(ledger)
 
     assert [it[0] for it in queue.messages()] == [good["id"]]
-    assert [(await ledger.get(it["id"])).reason for it in astray] == ["unsent"] * 2
+    assert [(await ledger.get(it["id"])).reason for it in astray] == ["unsent"] * 4
     metrics = (await api.get("/metrics")).text
     assert 'celery_sends_total{job_name="shop.add",outcome="sent"} 1.0' in metrics
-    assert 'celery_sends_total{job_name="shop.add",outcome="unsent"} 2.0' in metrics
+    assert 'celery_sends_total{job_name="shop.add",outcome="unsent"} 4.0' in metrics
 
 
 async def test_prune_takes_an_unsent_message_only_with_its_run(ledger, api, queue, clock):
