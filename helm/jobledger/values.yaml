@@ -28,6 +28,12 @@ broker:
   existingSecret: ""
   key: url
 
+# The Celery app to monitor. Its other settings, such as celery_send, go in `config`.
+celeryEvents:
+  # A Secret that holds the URL of the app's broker under `key`.
+  existingSecret: ""
+  key: url
+
 tokens:
   # A Secret whose key `tokens` holds a JSON list of tokens. For a ServiceMonitor, its key `metrics`
   # holds the secret of one that may read. If empty, the chart generates such a Secret, once.

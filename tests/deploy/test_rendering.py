@@ -107,6 +107,15 @@ def test_the_api_and_the_workers_get_the_secret_keys():
         assert {"name": "JOBLEDGER_SECRET_KEYS", "valueFrom": reference} in container["env"]
 
 
+def test_only_the_api_gets_the_broker_of_the_monitored_app():
+    reference = {"secretKeyRef": {"name": "shop", "key": "url"}}
+    variable = {"name": "JOBLEDGER_CELERY_EVENTS", "valueFrom": reference}
+    pods = templates(render(SHARED | {"celeryEvents": {"existingSecret": "shop"}}))
+    assert [n for n, it in pods.items() if variable in it["spec"]["containers"][0]["env"]] == [
+        "api"
+    ]
+
+
 def test_new_log_levels_replace_no_pod_and_a_new_manifest_does():
     before = templates(render(SHARED))
     assert templates(render(SHARED | {"logLevels": "library DEBUG"})) == before

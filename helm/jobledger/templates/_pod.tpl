@@ -124,6 +124,9 @@ spec:
     "SCHEDULES" (ternary "" "/etc/jobledger/schedules.yaml" (empty $values.schedules))) }}
 {{- end }}
 {{- if eq .component "api" }}
+  {{- with $values.celeryEvents.existingSecret }}
+    {{- $_ := set $secret "CELERY_EVENTS" (dict "name" . "key" $values.celeryEvents.key) }}
+  {{- end }}
   {{- with $values.oidc.existingSecret }}
     {{- $_ := set $secret "OIDC_CLIENT_SECRET" (dict "name" . "key" $values.oidc.key) }}
   {{- end }}
