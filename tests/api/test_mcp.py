@@ -9,6 +9,7 @@ from jobledger.model.logs import log_line
 from jobledger.worker.bulk_runner import BulkRunner
 from tests.api import teams
 from tests.api.teams import FOREIGN, OWN, add_run, api_for, mcp_client, use
+from tests.deploy.test_observability import samples
 from tests.inprocess import api_of
 from tests.stores import on_sqlite
 from tests.worker.test_problems import beat
@@ -133,3 +134,17 @@ async def test_without_the_extra_the_refusal_says_what_to_install(ledger, monkey
     answer = await api_for(ledger, "root").post("/mcp", json=LIST)
 
     assert answer.status_code == 404 and "install jobledger[mcp]" in answer.json()["detail"]
+
+
+async def test_calls_refusals_and_audit_entries_are_counted(ledger):
+    team = api_for(ledger, OWN)
+    async with mcp_client(team) as client:
+        for _ in range(2):
+            await use(client, "set_paused", kind="job", name=f"{OWN}.job", paused=True)
+        await use(client, "invented")
+    await team.post("/v1/prune")
+
+    found = samples(await api_for(ledger, "root").get("/metrics"))
+    assert found["mcp_calls_total", "answered", "set_paused"] == 2
+    assert found["mcp_calls_total", "refused", "(other)"] == 1
+    assert found["forbidden_total", "all_jobs_needed"] == 1

@@ -23,7 +23,7 @@ from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.runs import actions
 from jobledger.ledger.runs.submit import check_labels
 from jobledger.model import codec, limits, text
-from jobledger.model.errors import FieldError, Invalid
+from jobledger.model.errors import FieldError, Forbidden, Invalid
 from jobledger.model.run import Run
 
 # `any` asks for a known token of whatever scope, and `public` for none.
@@ -151,7 +151,11 @@ class Route(APIRoute):
                 request.parsed = await bodies.parse(
                     content, content_type, request.memory, keep_digits=takes_params
                 )
-            response = await handle(request)
+            try:
+                response = await handle(request)
+            except Forbidden as refusal:
+                request.ledger.metrics.forbidden.labels(refusal.code).inc()
+                raise
             # The answer to a write is never refused, since the write has happened.
             if request.method == "GET":
                 request.memory.claim(len(getattr(response, "body", b"")))

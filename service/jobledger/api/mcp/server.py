@@ -20,6 +20,7 @@ from jobledger.api import problems
 from jobledger.api.mcp import acting, answers, reading
 from jobledger.api.mcp.tools import Tool
 from jobledger.api.routing import ApiRequest
+from jobledger.ledger.core.metrics import OTHER
 from jobledger.model import limits, text
 from jobledger.model.errors import Forbidden, JobledgerError, NotFound, Refusal, suggestion
 
@@ -70,12 +71,17 @@ class Exchange(Response):
         return types.ListToolsResult(tools=usable)
 
     async def _call(self, _: object, params: types.CallToolRequestParams) -> types.CallToolResult:
+        tool = params.name if params.name in TOOLS else OTHER
+        calls = self._request.ledger.metrics.mcp_calls
         try:
-            return _result(await self._use(params.name))
+            result = _result(await self._use(params.name))
+            calls.labels(tool, "answered").inc()
+            return result
         except Refusal as refusal:
             problem = problems.of_refusal(refusal)
         except JobledgerError as error:
             problem = problems.problem(503, "unavailable", str(error))
+        calls.labels(tool, "refused").inc()
         shown = {name: getattr(problem, name) for name in ("status", "code", "detail", "run_id")}
         return _result(shown, is_error=True)
 

@@ -66,6 +66,8 @@ class Metrics:
         self.celery_sends = self._counter(
             "celery_sends", "Celery tasks that were sent, or given up.", _JOB, "outcome"
         )
+        self.forbidden = self._counter("forbidden", "Requests past a caller's rights.", "code")
+        self.mcp_calls = self._counter("mcp_calls", "Calls of MCP tools.", "tool", "outcome")
         self.events = self._counter("events", "Events received.", "outcome")
         self.dropped_lines = self._counter("log_lines_dropped", "Log lines past a run's cap.")
         self.pruned = self._counter("pruned", "Records removed by prune.", "kind")
