@@ -10,8 +10,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import SecretStr
+from pydantic import AfterValidator, SecretStr
 
 from jobledger import Context, Retry, Snooze, job
 
@@ -93,6 +94,19 @@ def crash_after_each_save(ctx: Context, token: SecretStr):
     ctx.progress(step + 1, 3)
     ctx.save([step + 1, f"db://{token.get_secret_value()}"])
     return os.kill(os.getpid(), signal.SIGKILL)
+
+
+def look_up(path):
+    """Fails once after the test has made the file, as a lookup in a database may."""
+    if Path(path).exists():
+        Path(path).unlink()
+        raise ConnectionError
+    return path
+
+
+@job
+def show(token: SecretStr, path: Annotated[str, AfterValidator(look_up)]):
+    print(token.get_secret_value())
 
 
 @job(max_retries=0, retry_on=(Exception,))

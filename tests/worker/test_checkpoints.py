@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ from tests.inprocess import api_of, start, submit
 from tests.stores import on_sqlite
 from tests.worker import long_jobs
 from tests.worker.test_rollouts import finished, until
-from tests.worker.test_tutorial import code_of
+from tests.docs.pages import code_of
 
 pytestmark = pytest.mark.slow
 
@@ -83,6 +84,8 @@ def test_a_plain_context_keeps_checkpoints_as_json_gives_them_back():
     assert ctx.checkpoint == 7
     with pytest.raises(ValueError, match="finite number of seconds"):
         Snooze(-1)
+    with pytest.raises(TypeError, match="number of seconds, not timedelta"):
+        Snooze(timedelta(minutes=1))
 
 
 def test_the_rate_counts_only_this_attempts_work_and_starts_anew_when_progress_falls():
@@ -237,6 +240,19 @@ async def test_a_run_that_is_paused_during_its_claim_is_not_called(new_site, clo
     run = await site.ledger.get(run.id)
     assert (run.state, run.attempt, run.pause.by) == ("queued", 0, "ops")
     assert words(tmp_path / "steps") == []
+
+
+@on_sqlite
+async def test_a_job_is_not_called_if_its_worker_cannot_find_the_secrets(new_site, tmp_path):
+    site = await new_site()
+    run_id = await site.submit("show", token="hunter2", path=str(tmp_path / "down"))
+    (tmp_path / "down").touch()
+    async with site.worker():
+        [run] = await finished(site.ledger, run_id)
+
+    assert "hunter2" not in str(await site.messages(run_id))
+    assert run.state == "failed"
+    assert "a validator raised ConnectionError" in run.error.message
 
 
 @on_sqlite

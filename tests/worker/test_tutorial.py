@@ -1,7 +1,6 @@
 """The code of docs/tutorial.md, taken through its steps on real processes."""
 
 import contextlib
-import re
 import signal
 import sqlite3
 import subprocess
@@ -10,7 +9,7 @@ import sys
 import pytest
 
 from jobledger import Client
-from tests.inprocess import ROOT
+from tests.docs.pages import code_of
 from tests.processes import PATIENCE, cli, eventually
 from tests.stores import on_sqlite
 
@@ -19,10 +18,6 @@ PRAGMA journal_mode = WAL;
 CREATE TABLE updates (id INTEGER);
 CREATE TRIGGER counted AFTER UPDATE ON customers BEGIN INSERT INTO updates VALUES (new.id); END;
 """
-
-
-def code_of(page, language="python"):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def test_the_readme_shows_the_job_of_the_tutorial():

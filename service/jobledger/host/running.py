@@ -98,7 +98,8 @@ class Service:
             return
         if self.verifier is not None:
             yield from sign_on.loops(self.verifier)
-        if ledger.deployment.schedules:
+        # Also with an empty file, so that the roster shows which schedules were taken out.
+        if settings.schedules is not None:
             scheduler = Scheduler(ledger)
             yield repeat("firing schedules", scheduler.run_pass, scheduler.pause)
         # Not in a worker, which may lack the manifest that keeps a job from being ad hoc.

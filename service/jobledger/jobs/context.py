@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Coroutine
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, SupportsFloat, Unpack
 
 from jobledger.jobs.awaited import AwaitedRuns
 from jobledger.jobs.requests import Answer, Link, NoWorker, Save, as_checkpoint
@@ -121,6 +121,8 @@ class Context:
 
 
 def _seconds(value: float) -> float:
+    if not isinstance(value, SupportsFloat):
+        raise TypeError(f"a delay is a number of seconds, not {type(value).__name__}")
     if not 0 <= value < math.inf:
         raise ValueError(f"a delay is a finite number of seconds, from 0, not {value}")
     return float(value)

@@ -280,11 +280,13 @@ def _waiting(run: Run, now: int) -> Run:
     if run.start_by is None and run.limit_key is None:
         return run
     alarms = []
-    if run.start_by is not None and run.attempt == 0:
-        if now > run.start_by:
+    if run.start_by is not None:
+        # A claim that came too late stays in `started_at` if its worker died before undoing it.
+        if (run.started_at or now) > run.start_by:
             error = Error("Expired", "it had not started by its start_by")
             return refuse(run, now, "jobledger", "expired", error)
-        alarms.append(run.start_by + 1)
+        if run.attempt == 0:
+            alarms.append(run.start_by + 1)
     if run.limit_key is not None and run.due_at is not None and run.due_at > now:
         alarms.append(run.due_at)
     return replace(run, permit=None, alarm_at=min(alarms, default=None))

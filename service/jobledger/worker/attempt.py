@@ -44,11 +44,14 @@ class Attempt:
         self._ledger = ledger
         self._job = job
         self._secrets: list[str] = []
+        # Why its secrets are not known. The child might still validate them, and show them.
+        self._unmaskable: Error | None = None
         # The job may have gained a secret parameter since the run was submitted.
         if job is not None and (run.masked_params != NULL or job.parameters.declares_secrets):
-            # Parameters that are damaged, or no longer fit the job, fail before any job code runs.
-            with contextlib.suppress(Refusal):
+            try:
                 self._secrets = job.parameters.secrets(ledger.keyring.opened(run).params)
+            except Refusal as refusal:
+                self._unmaskable = Error(type(refusal).__name__, str(refusal))
         self._masker = masker(self._secrets)
         self._log_buffer = LogBuffer(ledger, run, self._masker)
         self._lease = Lease(ledger, run, self._log_buffer, self._heed_news)
@@ -144,6 +147,8 @@ class Attempt:
             run = self._ledger.keyring.opened(self._lease.run)
         except Refusal as refusal:
             return Outcome("error", error=Error(refusal.code, str(refusal)))
+        if self._unmaskable is not None:
+            return Outcome("error", error=self._unmaskable)
         now, policy = asyncio.get_running_loop().time(), run.policy
         self._soft_at, self._hard_at = now + policy.soft_time_limit, now + policy.hard_time_limit
         if run.attempt > 1:
@@ -226,11 +231,8 @@ class Attempt:
         await persist(lambda: self._lease.write(decide))
 
     async def _snooze_if_allowed(self, snoozed: Outcome) -> Outcome:
-        if self._ledger.format == 1:
-            # An upgrade may have ended a moment ago.
-            await self._ledger.store_format.refresh()
         try:
-            self._ledger.require_format("Snooze")
+            await self._ledger.store_format.confirm("Snooze")
         except Refusal as refusal:
             return Outcome("error", error=Error(type(refusal).__name__, str(refusal)))
         return snoozed

@@ -105,7 +105,7 @@ class Picker:
                     no_longer_shared.append(entry.id)
                 elif not found and entry.time < later(now, -_SETTLED_SECONDS):
                     self._skipped[lane] = entry.position
-            runs = await asyncio.gather(*map(ledger.find, no_longer_shared))
+            runs = await ledger.readable(no_longer_shared)
             await asyncio.gather(*(ledger.update(run, _unshare) for run in runs))
             if len(found) >= wanted:
                 break

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from jobledger.ledger.flow import dependencies
+from jobledger.ledger.flow.rescue import rescue
 from jobledger.ledger.reported.ingest import ingest_celery
 from jobledger.ledger.runs.cancel import cancel
 from jobledger.ledger.runs.delete import delete
@@ -14,6 +15,7 @@ from jobledger.model.errors import Invalid, TooLarge
 from jobledger.model.lifecycle import Outcome
 from jobledger.model.times import later
 from tests.callers import ANN
+from tests.inprocess import start
 from tests.ledger.flow.holding import add, end, ids, records, start_all, wake
 from tests.stores import on_sqlite
 
@@ -141,6 +143,20 @@ async def test_start_by_cancels_only_a_run_that_has_not_started(ledger, clock):
     expected = [("running", None), ("canceled", "expired"), ("canceled", "expired")]
     assert [(run.state, run.reason) for run in found] == expected
     assert {run.alarm_at for run in found} == {None}
+
+
+@on_sqlite
+async def test_a_run_that_was_claimed_too_late_expires_although_its_worker_died(new_ledger, clock):
+    ledger = await new_ledger(job_options={"add": {"retry_lost": True}})
+    run = await add(ledger, start_by=later(clock(), 10))
+    clock.advance(11)
+    await start(ledger)
+
+    clock.advance(30)
+    await rescue(ledger, clock())
+
+    run = await ledger.get(run.id)
+    assert (run.state, run.reason) == ("canceled", "expired")
 
 
 @on_sqlite

@@ -6,11 +6,13 @@ import random
 import pytest
 from msgspec import Raw, json
 
+from jobledger.ledger.flow.rescue import Rescuer
 from jobledger.ledger.flow.waking import Waker
 from jobledger.ledger.upkeep.discard import discard
 from jobledger.model import lifecycle, limits
 from jobledger.model.lifecycle import Outcome
 from jobledger.model.permits import limits_key
+from tests.inprocess import start
 from tests.ledger.flow.holding import add, end, ids, records, start_all, wake, with_options
 from tests.ports.samples import raw
 from tests.stores import on_sqlite
@@ -51,6 +53,21 @@ async def test_a_damaged_waiting_run_holds_up_no_other_and_goes_on_once_repaired
     assert await records(ledger, "waiter") == []
     await raw(address).damage(address, "run", damaged.id, lambda body: body[1:])
     assert set(ids(await start_all(ledger))) == {damaged.id, whole.id}
+
+
+@on_sqlite
+async def test_a_damaged_running_run_delays_no_rescue(new_ledger, address, clock):
+    ledger = await new_ledger(lease_seconds=120)
+    damaged, whole = await add(ledger), await add(ledger)
+    await start(ledger)
+    await raw(address).damage(address, "run", damaged.id, lambda body: b"?" + body)
+
+    rescuer = Rescuer(ledger)
+    for _ in range(7):
+        await rescuer.run_pass()
+        clock.advance(rescuer.interval)
+
+    assert (await ledger.get(whole.id)).reason == "worker_lost"
 
 
 @on_sqlite

@@ -1,21 +1,25 @@
 """`max_running`, `max_rate` and `limit_by`, with the test as the worker and the sweep."""
 
 import asyncio
+import json
 import random
 from collections import Counter
 
 import pytest
 
+from jobledger.ledger.flow.limits import publish_limits
 from jobledger.ledger.flow.rescue import rescue
 from jobledger.ledger.runs.cancel import cancel
 from jobledger.ledger.runs.delete import delete
 from jobledger.ledger.runs.pause import pause, resume
+from jobledger.ledger.runs.submit import Request, submit
 from jobledger.model.errors import ConfigError
 from jobledger.model.lifecycle import Outcome
 from jobledger.model.text import parse_json
 from jobledger.model.times import SECOND, later
 from tests.callers import ANN
 from tests.inprocess import finish
+from tests.ledger.flow import keyed_jobs
 from tests.ledger.flow.holding import add, end, ids, records, start_all, wake, with_options
 from tests.stores import on_sqlite
 
@@ -41,6 +45,33 @@ async def test_each_validated_value_has_the_limit_to_itself(new_ledger):
     first, _, _, other = [await add(ledger, *it) for it in ((7,), ("7",), (7, 1), (7, 2))]
 
     assert ids(await start_all(ledger)) == ids([first, other])
+
+
+@on_sqlite
+async def test_equal_values_share_a_limit_however_they_are_written(new_ledger):
+    def target(*shards):
+        return {"scopes": {"eu": {"shards": shards}}}
+
+    ledger = await new_ledger(jobs=[keyed_jobs.__file__])
+    await publish_limits(ledger)
+    # Two equal values and another. 0 and 8 collide in a set, which so keeps their order.
+    cases = {
+        "by_float": (None, 1, 1.5),
+        "by_decimal": ("1.5", "1.50", "1.500000000000000000000000000001"),
+        "by_time": ("2030-01-01T12:00Z", "2030-01-01T13:00+01:00", "2030-01-01T12:00+01:00"),
+        "by_bytes": ("/w==", "/w==", "/g=="),
+        "by_set": ([0, 8], [8, 0], [8]),
+        "by_model": (target(0, 8), target(8, 0), target(8)),
+        "by_object": (7, 7, 8),
+    }
+    for job, values in cases.items():
+        for value in values:
+            ledger.clock.advance(0.001)
+            await submit(ledger, Request(job, {} if value is None else {"key": value}), ANN)
+
+    started = [(run.job, parse_json(run.params).get("key")) for run in await start_all(ledger)]
+    expected = [(job, it) for job, (first, _, other) in cases.items() for it in (first, other)]
+    assert json.dumps(started) == json.dumps(expected)
 
 
 @on_sqlite

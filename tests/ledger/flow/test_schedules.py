@@ -3,10 +3,13 @@ from datetime import datetime
 
 import pytest
 
+from jobledger.host.running import Service
 from jobledger.ledger.flow.schedule import Scheduler
+from jobledger.model import roster
 from tests.inprocess import all_pages, finish, start, submit
 from tests.processes import eventually
 from tests.stores import on_sqlite
+from tests.worker.test_rollouts import until
 
 
 @pytest.fixture
@@ -142,6 +145,30 @@ async def test_a_schedule_that_comes_back_starts_from_now(new_scheduler, api, cl
     clock.advance(2.5 * 3600)
     await new_scheduler(*options)
     assert await fired(api) == ["10T01:00", "10T02:00"]
+
+
+@on_sqlite
+async def test_the_only_schedule_starts_from_now_when_it_returns_to_the_file(
+    new_scheduler, new_ledger, api, clock, tmp_path
+):
+    await new_scheduler()
+    (tmp_path / "empty.yaml").write_text("# hourly: ...")
+    ledger = await new_ledger(schedules=tmp_path / "empty.yaml", no_worker=True)
+    service = Service(ledger, "serve")
+    before = await ledger.record(roster.KEY)
+
+    async def has_written_the_roster():
+        return await ledger.record(roster.KEY) != before
+
+    await service.start()
+    try:
+        await until(has_written_the_roster)
+    finally:
+        await service.stop()
+    clock.advance(days=9)
+    await new_scheduler()
+
+    assert await fired(api) == []
 
 
 @pytest.mark.slow

@@ -6,16 +6,16 @@ from typing import Any
 
 from msgspec import Raw
 from msgspec.structs import replace
-from pydantic_core import to_jsonable_python
 
 from jobledger.config.settings import Settings
 from jobledger.jobs.catalog import Job
+from jobledger.jobs.comparable import comparable
 from jobledger.jobs.parameters import Params
 from jobledger.model import approvals
 from jobledger.model.ids import new_id
 from jobledger.model.reported import celery_sends
 from jobledger.model.run import Approval, Origin, Policy, Run
-from jobledger.model.text import digest
+from jobledger.model.text import digest, parse_json
 
 # This many of a limit key's digits stand for the job and its `limit_by`, and the rest for values.
 _SCHEME_DIGITS = 8
@@ -91,8 +91,14 @@ def limit_key(job: Job, params: Raw) -> str | None:
     if not job.options.limited:
         return None
     arguments = job.parameters.arguments(params) if job.options.limit_by else {}
-    values = to_jsonable_python([arguments[name] for name in job.options.limit_by], fallback=repr)
-    return _scheme(job) + digest(job.name, json.dumps(values, sort_keys=True))[_SCHEME_DIGITS:]
+    values = []
+    for name in job.options.limit_by:
+        try:
+            values.append(comparable(arguments[name]))
+        except ValueError:
+            # An object's repr may differ each time, so the value counts as it was sent.
+            values.append(comparable(parse_json(params).get(name)))
+    return _scheme(job) + digest(job.name, json.dumps(values))[_SCHEME_DIGITS:]
 
 
 def escapes_limits(job: Job, run: Run) -> bool:

@@ -76,6 +76,12 @@ class StoreFormat:
         if self.number < FORMAT_VERSION:
             raise upgrade_needed(what, self.number)
 
+    async def confirm(self, what: str) -> None:
+        """As `require`, but reads the format again before refusing, since it may have risen."""
+        if self.number < FORMAT_VERSION:
+            await self.refresh()
+        self.require(what)
+
     def view(self) -> Format:
         status, notice = "current", None
         if self.number > FORMAT_VERSION:

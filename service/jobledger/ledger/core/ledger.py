@@ -216,9 +216,7 @@ class Ledger:
     async def _refuse_format_2(self, change: Change) -> None:
         """Keeps out of a format-1 store all that the older release would strip or misread."""
         for feature in filter(None, (format_2_feature(write.after) for write in change.runs)):
-            # An upgrade may have ended a moment ago.
-            await self.store_format.refresh()
-            self.require_format(feature)
+            await self.store_format.confirm(feature)
 
     async def append_log(self, append: LogAppend) -> bool:
         accepted = await self._append(append)

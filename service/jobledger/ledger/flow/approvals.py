@@ -16,7 +16,7 @@ from jobledger.model.worker_health import takes_runs
 _PASSED_ON_SECONDS = 1
 
 
-async def begin_approval(ledger: Ledger, run_id: str) -> bool:
+async def begin_approval(ledger: Ledger, run_id: str) -> None:
     """Submits the preview of a run that has begun to wait, and fires the rules that announce it."""
     run = await ledger.find(run_id)
     if run is not None and run.awaits_approval:
@@ -26,7 +26,6 @@ async def begin_approval(ledger: Ledger, run_id: str) -> bool:
             await ledger.write(None, lifecycle.enqueue(draft))
         # Only a run that a rule submitted is still unannounced.
         await ledger.fire_pending(run)
-    return True
 
 
 async def source_holds(ledger: Ledger, job: Job, run: Run, source: str) -> dict[str, Any]:

@@ -23,11 +23,11 @@ from jobledger.model.wakeups import RunEnded, WaitBegan, wakeup_record
 _AT_ONCE = 500
 
 
-async def begin_wait(ledger: Ledger, wakeup: WaitBegan) -> bool:
+async def begin_wait(ledger: Ledger, wakeup: WaitBegan) -> None:
     """Registers a run as waiting for the next part of its `after`, and notes what has ended."""
     run = await ledger.find(wakeup.run_id)
     if run is None or run.awaiting is None:
-        return True
+        return
     ids: list[str] = parse_json(run.after)
     last, known = min(wakeup.first + _AT_ONCE, len(ids)), int(run.awaiting.ended, 16)
     positions = [n for n in range(wakeup.first, last) if not known >> n & 1]
@@ -36,10 +36,9 @@ async def begin_wait(ledger: Ledger, wakeup: WaitBegan) -> bool:
     await _remove(ledger, [record for ended, record in outcomes if ended and record])
     if last < len(ids):
         await ledger.add(wakeup_record(WaitBegan(run.id, last), run.created_at))
-    return True
 
 
-async def end_waits(ledger: Ledger, wakeups: Sequence[RunEnded]) -> bool:
+async def end_waits(ledger: Ledger, wakeups: Sequence[RunEnded]) -> None:
     """Tells the runs that wait for these ended runs, which lets them go on or cancels them."""
     outcomes = {(it.run_id, it.created_at): it.outcome for it in wakeups}
     # The times that are still to be searched, the newest last.
@@ -62,7 +61,6 @@ async def end_waits(ledger: Ledger, wakeups: Sequence[RunEnded]) -> bool:
             break
         after = records[-1].position
         times = [time for time in times if time <= after.time]
-    return True
 
 
 async def _watch(

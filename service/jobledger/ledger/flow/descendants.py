@@ -17,7 +17,7 @@ _AT_ONCE = 100
 _SCANS_AT_ONCE = 10
 
 
-async def cancel_family(ledger: Ledger, wakeup: CancelFamily) -> bool:
+async def cancel_family(ledger: Ledger, wakeup: CancelFamily) -> None:
     """Cancels a run and one page of its children, and leaves wake-ups for the rest.
 
     A run is canceled before its children are listed, since it can then submit no more.
@@ -34,8 +34,7 @@ async def cancel_family(ledger: Ledger, wakeup: CancelFamily) -> bool:
         await ledger.update(await ledger.find_readable(run_id), decide)
 
     async def go_on(rest: CancelFamily) -> None:
-        record = wakeup_record(rest, ledger.clock())
-        await ledger.add(record)
+        await ledger.add(wakeup_record(rest, ledger.clock()))
 
     async def descend(child: Summary) -> None:
         if await ledger.store.scan_runs(Index("term", child_term(child.id)), Span(1)):
@@ -49,4 +48,3 @@ async def cancel_family(ledger: Ledger, wakeup: CancelFamily) -> bool:
         await asyncio.gather(*map(descend, children[first : first + _SCANS_AT_ONCE]))
     if len(children) == _AT_ONCE:
         await go_on(replace(wakeup, after=children[-1].position))
-    return True

@@ -63,7 +63,7 @@ class Rescuer:
         ledger = self._ledger
         overdue = Span(1, until=later(now, self._lease / 2))
         for entry in await ledger.store.scan_runs(_LANE, overdue):
-            if (run := await ledger.find(entry.id)) is not None:
+            if (run := await ledger.find_readable(entry.id)) is not None:
                 await ledger.write(run, lifecycle.revise(run), suppress_rules=True)
 
 

@@ -92,7 +92,8 @@ class Scheduler:
 
     def pause(self) -> float:
         """The seconds until the next pass: at most one, since the clock can jump."""
-        return max(0, min(min(self._look_at.values()) - self._ledger.clock(), SECOND)) / SECOND
+        look_at = min(self._look_at.values(), default=MAX_TIME)
+        return max(0, min(look_at - self._ledger.clock(), SECOND)) / SECOND
 
     async def _enter_roster(self, now: int) -> None:
         before = await self._ledger.record(roster.KEY)

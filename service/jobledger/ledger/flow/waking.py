@@ -78,6 +78,7 @@ class Waker:
     async def _act(self, group: list[tuple[Record, Any]]) -> None:
         """Acts on wake-ups that belong together, and removes them once that is done."""
         ledger, wakeups = self._ledger, [wakeup for _, wakeup in group]
+        done = True
         match wakeups[0]:
             case PermitWanted(job, limit_key) | PermitReturned(job, limit_key):
                 spent = [record for record, _ in group]
@@ -87,15 +88,15 @@ class Waker:
             case LimitsChanged(job):
                 done = await limits.apply_changed_limits(ledger, job)
             case WaitBegan() as began:
-                done = await dependencies.begin_wait(ledger, began)
+                await dependencies.begin_wait(ledger, began)
             case RunEnded():
-                done = await dependencies.end_waits(ledger, wakeups)
+                await dependencies.end_waits(ledger, wakeups)
             case JobHeld(job):
                 done = await pauses.release_held_runs(ledger, job)
             case ApprovalWanted(run_id):
-                done = await approvals.begin_approval(ledger, run_id)
+                await approvals.begin_approval(ledger, run_id)
             case CancelFamily() as family:
-                done = await descendants.cancel_family(ledger, family)
+                await descendants.cancel_family(ledger, family)
             case Suppressed():
                 await digests.count_suppressed(ledger, group)
                 return

@@ -23,10 +23,7 @@ _MOST_COUNTED = 100_000
 
 
 class Children:
-    """Submits the child runs of one attempt.
-
-    Gives each submit of an attempt the id that the same submit of another attempt gets.
-    """
+    """Submits one attempt's child runs, under the ids that any other attempt would give them."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -42,10 +39,7 @@ class Children:
         Calls must come one at a time. One that fails is not counted, so it can be repeated.
         """
         ledger = self._ledger
-        if ledger.format == 1:
-            # An upgrade may have ended a moment ago.
-            await ledger.store_format.refresh()
-        ledger.require_format("ctx.submit")
+        await ledger.store_format.confirm("ctx.submit")
         job = ledger.deployment.catalog.get(request.job)
         request.preview = parent.preview
         draft = draft_request(
