@@ -35,7 +35,6 @@ class Rollout:
     def __init__(self, world):
         self.world = world
         self.clients = Clients(world, seed=1, format_2=False)
-        del world.launcher.settings["job_options"]
         (world.folder / "schedules.yaml").write_text(SCHEDULE)
         # No process is killed here, so a lease that runs out would only be the machine's load.
         world.launcher.settings |= {"schedules": "schedules.yaml", "lease_seconds": 60}
@@ -158,7 +157,7 @@ def audit(world, clients, beside):
 @pytest.mark.parametrize("kind", KINDS)
 def test_nothing_is_lost_and_the_release_then_refuses_the_store(kind, tmp_path):
     with contextlib.ExitStack() as stack:
-        world = World(kind, tmp_path, stack)
+        world = World(kind, tmp_path, stack, format_2=False)
         rollout, beside = Rollout(world), []
         old = rollout.start(is_release=True)
 

@@ -2,13 +2,34 @@
 
 import asyncio
 from collections import Counter, defaultdict
+from datetime import datetime, timedelta
 from importlib import import_module
 from itertools import pairwise
+from sys import intern
 
 from tests.processes import cli
 
 # Less than a millisecond.
 _INSTANT_DAYS = "1e-9"
+_NOT_REPEATED = ("plain", "brief")
+# All that the audits read of a shared run.
+_WORDS = ("job", "queue", "origin", "state")
+_VALUES = ("reason", "attempt", "result", "started_at", "finished_at")
+
+
+def read_runs(clients):
+    """Every run in the store by id, and the ids that are listed twice.
+
+    So that a million fit in memory, a shared run that is in order keeps only some of its fields.
+    """
+    held, twice = {}, []
+    for run in clients.pages("/v1/runs", limit=1000):
+        if (id := intern(run["id"])) in held:
+            twice.append(id)
+        if run["queue"] == "bulk" and run["finished_at"] and id not in clients.seen_finished:
+            run = {it: intern(run[it]) for it in _WORDS} | {it: run[it] for it in _VALUES}
+        held[id] = run
+    return held, twice
 
 
 def audit_runs(held, clients, deeds):
@@ -18,7 +39,7 @@ def audit_runs(held, clients, deeds):
     submitted = {id: run for id, run in held.items() if run["origin"] == "api"}
     for id in clients.accepted.keys() - submitted.keys():
         yield "an accepted run is lost", id
-    for id in (submitted.keys() | {deed.run_id for deed in deeds}) - clients.accepted.keys():
+    for id in (submitted.keys() | {deed.run_id for deed in starts}) - clients.accepted.keys():
         yield "a run exists that nobody was told of", id
     for key in _repeats(it["once"] for it in clients.accepted.values() if "once" in it):
         yield "a guarded key was accepted twice", key
@@ -33,13 +54,15 @@ def audit_runs(held, clients, deeds):
         if any(seen != run for seen in clients.seen_finished.get(id, ())):
             yield "a finished run changed", (clients.seen_finished[id][0], run)
     for id, run in submitted.items():
-        if run["job"] == "plain" and run["attempt"] > 1:
-            yield "a job that is not safe to repeat was repeated", run
+        if run["job"] in _NOT_REPEATED and run["attempt"] > 1:
+            yield "a job that is not safe to repeat was repeated", (id, run)
         if run["state"] == "succeeded":
             if (id, run["attempt"]) not in ended or run["result"] != run["attempt"]:
-                yield "a success is not that of the run's last attempt", run
-        elif run["finished_at"] and (run["job"], run["reason"]) != ("plain", "worker_lost"):
-            yield "a run ended in a way that no fault explains", run
+                yield "a success is not that of the run's last attempt", (id, run)
+        elif run["finished_at"]:
+            is_lost = run["job"] in _NOT_REPEATED and run["reason"] == "worker_lost"
+            if not (is_lost or (id in clients.rejected and run["reason"] == "rejected")):
+                yield "a run ended in a way that no fault explains", (id, run)
 
 
 def audit_checkpoints(deeds):
@@ -55,12 +78,13 @@ def audit_checkpoints(deeds):
 
 def audit_order(held, clients, deeds):
     """Goes by the order of the deeds in their file, and so by no clock."""
+    deeds = [it for it in deeds if held.get(it.run_id, {}).get("queue") != "bulk"]
     places = {deed[:3]: place for place, deed in enumerate(deeds)}
     # Only an attempt that succeeded is known to have had its permit from start to end.
     spans = {
         id: [places.get((what, id, run["attempt"]), 0) for what in ("start", "end")]
         for id, run in held.items()
-        if run["state"] == "succeeded"
+        if run["state"] == "succeeded" and run["queue"] != "bulk"
     }
     groups = defaultdict(list)
     for id in (id for id in spans if held[id]["job"] == "limited"):
@@ -73,6 +97,52 @@ def audit_order(held, clients, deeds):
         for id in clients.accepted.get(deed.run_id, {}).get("after", ()):
             if id not in spans or place < spans[id][1]:
                 yield "a run started before what it waits for", (deed, id)
+
+
+def audit_rates(held):
+    """A run shows the time of its first claim, which is what a rate counts."""
+    groups = defaultdict(list)
+    for id, run in held.items():
+        if run["job"] == "rated" and run["started_at"]:
+            groups[run["params"]["group"]].append((datetime.fromisoformat(run["started_at"]), id))
+    for starts in map(sorted, groups.values()):
+        for first, fourth in zip(starts, starts[3:], strict=False):
+            if fourth[0] - first[0] < timedelta(seconds=1):
+                yield "a rate was exceeded", (first, fourth)
+
+
+def audit_approvals(clients, deeds):
+    approved = set()
+    for deed in deeds:
+        if deed.what == "approving":
+            approved.add(deed.run_id)
+        is_gated = clients.accepted.get(deed.run_id, {}).get("job") == "gated"
+        if deed.what == "start" and is_gated and deed.run_id not in approved:
+            yield "a run started without approval", deed
+
+
+def audit_pauses(held, clients, deeds):
+    """No run may both be claimed after a pause took hold, and execute before it was ended."""
+    pauses = {mark: rest for *rest, mark in clients.pauses}
+    # Of each run that is paused, how many checkpoints it has noted since.
+    saves = {}
+    for deed in deeds:
+        if deed.what == "paused":
+            saves[deed.run_id] = 0
+        elif deed.what == "resuming":
+            saves.pop(deed.run_id, None)
+            pauses.pop(deed.run_id, None)
+        elif deed.what == "saved" and deed.run_id in saves:
+            saves[deed.run_id] += 1
+            # One may have been stored just before the pause, and the next one meets it.
+            if saves[deed.run_id] > 2:
+                yield "a paused run went on", deed
+        elif deed.what == "start" and pauses and (run := held.get(deed.run_id)):
+            # Pauses do not overlap, so the first that has not ended is the only one to ask.
+            kind, name, since = next(iter(pauses.values()))
+            started_at = run["started_at"]
+            if run[kind] == name and started_at and datetime.fromisoformat(started_at) > since:
+                yield f"a paused {kind} started a run", (deed, started_at, since)
 
 
 def audit_events(held, clients):

@@ -12,7 +12,23 @@ from tests.drill.clients import PATIENCE, Clients
 from tests.drill.world import World
 
 # The load is spread over about as long as the faults take.
-_SECONDS_A_FAULT = 4
+_SECONDS_A_FAULT = 3
+# A drill with more runs than this is large.
+_SMALL = 10_000
+
+
+class Shape(NamedTuple):
+    # Of `Clients`.
+    shared: int
+    groups: int
+    # Of each worker.
+    concurrency: int
+    # The longest time between two faults.
+    calm_seconds: float
+
+
+_SMALL_SHAPE = Shape(shared=2, groups=3, concurrency=2, calm_seconds=0.9)
+_LARGE_SHAPE = Shape(shared=236, groups=12, concurrency=4, calm_seconds=9)
 
 
 class Outcome(NamedTuple):
@@ -21,43 +37,79 @@ class Outcome(NamedTuple):
     faults: Counter
 
 
-def drill(kind, folder, *, seed, runs, rounds, workers=3, only=None, patience=PATIENCE / 2):
+def drill(
+    kind, folder, *, seed, runs, rounds, workers=3, only=None, patience=PATIENCE / 2, show=print
+):
     """Each fault of the store, or of `only`, strikes at least `rounds` times in a seeded order."""
     dice, struck, possible = random.Random(seed), Counter(), only or faults.of(kind)
+    shape, start = _LARGE_SHAPE if runs > _SMALL else _SMALL_SHAPE, time.monotonic()
+
+    def tell(news):
+        show(f"{time.monotonic() - start:4.0f} s: {news}")
+
     with contextlib.ExitStack() as stack:
         world = World(kind, folder, stack)
+        world.launcher.settings["concurrency"] = shape.concurrency
         world.start(workers)
-        clients = Clients(world, seed)
+        clients = Clients(world, seed, shared=shape.shared, groups=shape.groups)
         with ThreadPoolExecutor(1) as thread:
-            loading = thread.submit(clients.load, runs, rounds * len(possible) * _SECONDS_A_FAULT)
-            while struck.total() < rounds * len(possible) or (not only and not loading.done()):
-                for fault in dice.sample(possible, len(possible)):
+            least = rounds * len(possible)
+            loading = thread.submit(clients.load, runs, least * _SECONDS_A_FAULT)
+            for number, (fault, paused) in enumerate(_in_turns(possible, dice)):
+                if number >= least and (only or loading.done()):
+                    break
+                names = [fault.__name__, *[f"pause_a_{paused}"] * bool(paused)]
+                tell(f"{len(clients.accepted)} accepted; {' in '.join(names)}")
+                with (
+                    faults.pause_of(paused, world, clients) if paused else contextlib.nullcontext()
+                ):
                     fault(world, clients, dice)
-                    struck[fault.__name__] += 1
-                    time.sleep(dice.uniform(0.5, 1.5))
-                    if struck.total() >= rounds * len(possible) and loading.done():
-                        break
+                struck.update(names)
+                time.sleep(dice.uniform(1 / 3, 1) * shape.calm_seconds)
             loading.result()
         _let_it_settle(clients, patience)
-        held = {run["id"]: run for run in clients.pages("/v1/runs")}
+        tell("checking")
+        (held, twice), deeds = checker.read_runs(clients), world.deeds()
         violations = [
-            *checker.audit_runs(held, clients, world.deeds()),
-            *checker.audit_checkpoints(world.deeds()),
-            *checker.audit_order(held, clients, world.deeds()),
+            *clients.violations,
+            *(("a run is listed twice", id) for id in twice),
+            *checker.audit_runs(held, clients, deeds),
+            *checker.audit_checkpoints(deeds),
+            *checker.audit_order(held, clients, deeds),
+            *checker.audit_rates(held),
+            *checker.audit_approvals(clients, deeds),
+            *checker.audit_pauses(held, clients, deeds),
             *checker.audit_events(held, clients),
             *checker.audit_counts(held, clients),
-            *checker.audit_prune(world, clients),
-            *checker.audit_logs(world),
         ]
+        tell(f"{len(violations)} violations so far; pruning")
+        violations += [*checker.audit_prune(world, clients), *checker.audit_logs(world)]
+    return Outcome(violations, _count(held, clients), struck)
+
+
+def _in_turns(possible, dice):
+    """Yields each fault once a round, for ever, with the kind of pause that it strikes in."""
+    while True:
+        pauses = [*faults.PAUSED, *[None] * (len(possible) - len(faults.PAUSED))]
+        yield from zip(*(dice.sample(it, len(it)) for it in (possible, pauses)), strict=False)
+
+
+def _count(held, clients):
     submitted = [run for run in held.values() if run["origin"] == "api"]
-    counts = Counter(
+    jobs = Counter(run["job"] for run in submitted)
+    return Counter(
         accepted=len(clients.accepted),
+        shared=jobs["brief"] + jobs["brief_repeatable"],
         guarded=sum("once" in request for request in clients.accepted.values()),
+        limited=jobs["limited"] + jobs["rated"],
+        checkpointed=jobs["stepping"],
+        dependent=sum("after" in request for request in clients.accepted.values()),
+        approved=jobs["gated"] - len(clients.rejected),
+        rejected=len(clients.rejected),
         lost=sum(run["reason"] == "worker_lost" for run in submitted),
         repeated=sum(run["attempt"] > 1 for run in submitted),
-        events=3 * len(clients.reported),
+        reported=len(clients.reported),
     )
-    return Outcome(violations, counts, struck)
 
 
 def _let_it_settle(clients, patience):

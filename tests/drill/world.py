@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from pathlib import Path
+import secrets
+from sys import intern
 from typing import NamedTuple
 from unittest import mock
 
@@ -21,6 +22,8 @@ RULE = {"name": "alarm", "on": "run.failed", "match": {"origin": "reported"}, "j
 
 
 class Deed(NamedTuple):
+    """A line of the file in which jobs, and callers too, note what they do."""
+
     what: str
     run_id: str
     attempt: int
@@ -29,8 +32,16 @@ class Deed(NamedTuple):
     worker_pid: int
 
 
+def read_deeds(lines):
+    rows = (line.split() for line in lines if line.endswith("\n"))
+    return [
+        Deed(intern(what), intern(id), int(attempt), key, int(pid))
+        for what, id, attempt, key, pid in rows
+    ]
+
+
 class World:
-    def __init__(self, kind, folder, stack):
+    def __init__(self, kind, folder, stack, *, format_2=True):
         self.kind = kind
         self.folder = folder
         self.server = self.relay = None
@@ -42,8 +53,17 @@ class World:
             # Azurite answers slowly under load.
             "lease_seconds": LEASE_SECONDS * (3 if kind == "azure" else 1),
             "automations": [RULE],
-            "job_options": {"limited": {"max_running": 1, "limit_by": "group"}},
         }
+        # The secret of each caller.
+        self.tokens = {name: secrets.token_hex(12) for name in ("asker", "approver")}
+        if format_2:
+            self.launcher.settings["job_options"] = jobs.OPTIONS
+            self.launcher.settings["tokens"] = [
+                {"name": name, "secret": secret, "scopes": ["admin"], "approves": ["gated"]}
+                for name, secret in self.tokens.items()
+            ]
+        self._deeds = folder / jobs.DEEDS
+        self._deeds.touch()
         self.replicas, self.workers = [], []
 
     def start(self, workers):
@@ -57,11 +77,19 @@ class World:
         else:
             self.replicas[self.replicas.index(process)] = self._new_replica()
 
+    def note(self, what, run_id, attempt=0):
+        """Puts what a caller does in its place among the jobs' deeds."""
+        jobs.note(self._deeds, what, run_id, attempt, "-", 0)
+
+    def follow_deeds(self):
+        """A file that gives the lines which are added from now on."""
+        file = self._deeds.open()
+        file.seek(0, os.SEEK_END)
+        return file
+
     def deeds(self):
-        path = Path(self.folder, jobs.DEEDS)
-        lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        rows = map(str.split, lines)
-        return [Deed(what, id, int(attempt), key, int(pid)) for what, id, attempt, key, pid in rows]
+        with self._deeds.open() as file:
+            return read_deeds(file)
 
     def _new_replica(self):
         return self.launcher.serve("--no-worker")
