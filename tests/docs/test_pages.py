@@ -119,6 +119,8 @@ def examples(language):
 
 @examples("toml")
 def test_a_config_file_gives_valid_settings(code, tmp_path):
+    if code.startswith("[[oidc."):
+        code = code_of("docs/how-to/sign-in-with-oidc.md", "toml")[0] + code
     (file := tmp_path / "jobledger.toml").write_text(code)
 
     assert Settings(config=file).model_fields_set > {"config"}

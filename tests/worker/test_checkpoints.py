@@ -17,11 +17,11 @@ from jobledger.model.times import SECOND
 from jobledger.worker.executor import Executor
 from jobledger.worker.progress import RateMeter
 from tests.callers import OPS
+from tests.docs.pages import code_of
 from tests.inprocess import api_of, start, submit
 from tests.stores import on_sqlite
 from tests.worker import long_jobs
 from tests.worker.test_rollouts import finished, until
-from tests.docs.pages import code_of
 
 pytestmark = pytest.mark.slow
 

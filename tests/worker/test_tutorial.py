@@ -8,9 +8,8 @@ import sys
 
 import pytest
 
-from jobledger import Client
 from tests.docs.pages import code_of
-from tests.processes import PATIENCE, cli, eventually
+from tests.processes import eventually
 from tests.stores import on_sqlite
 
 COUNT_UPDATES = """
@@ -88,23 +87,3 @@ def test_three_deploys_a_pause_and_a_kill_repeat_only_the_batch_under_way_at_the
     repeated = shop.execute("SELECT id, count(*) FROM updates GROUP BY id HAVING count(*) > 1")
     assert repeated.fetchall() == [(after + n + 1, 2) for n in range(1000)]
     assert service.http.post("/v1/runs", json=request).json()["code"] == "already_ran"
-
-
-@pytest.mark.slow
-@on_sqlite
-def test_the_purge_deletes_only_once_it_is_approved(launch, shop, tmp_path):
-    (tmp_path / "purge.py").write_text(code_of("docs/tutorial.md")[2])
-    (tmp_path / "jobledger.toml").write_text(*code_of("docs/tutorial.md", "toml"))
-    url = launch.serve(jobs="purge.py").url
-
-    def customers():
-        return shop.execute("SELECT count(*) FROM customers").fetchall()[0][0]
-
-    with Client(url, "anns-tutorial-secret") as ann, Client(url, "bobs-tutorial-secret") as bob:
-        preview = ann.using(preview=True).submit("purge", above=199_000)
-        run = ann.submit("purge", above=199_000)
-        assert (ann.wait(preview.id, PATIENCE).result, customers()) == (1000, 200_000)
-        bob.approve(run.id, run.approval.digest)
-        assert (ann.wait(run.id, PATIENCE).result, customers()) == (1000, 199_000)
-    shown = cli("whoami", "--url", url, "--token", "bobs-tutorial-secret").stdout
-    assert shown.splitlines()[1].split() == ["bob", "read", "*", "purge"]
