@@ -22,6 +22,22 @@ LOOKS = [
     ("dark", 1280, {"runOnly": ["color-contrast", "link-in-text-block"]}),
     ("light", 1280, {}),
 ]
+# A table that is squeezed breaks even short words over two lines.
+BROKEN_WORDS = """() => {
+    const texts = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
+    const [range, broken] = [new Range(), []];
+    while (texts.nextNode()) {
+        const text = texts.currentNode;
+        if (!text.parentElement.closest("td")) continue;
+        for (const word of text.data.matchAll(/(?<!\\w)[a-z]{2,12}(?!\\w)/gi)) {
+            range.setStart(text, word.index);
+            range.setEnd(text, word.index + word[0].length);
+            const lines = new Set([...range.getClientRects()].map((it) => it.top));
+            if (lines.size > 1) broken.push(word[0]);
+        }
+    }
+    return broken;
+}"""
 UNSETTLED = ".loading, .stale, .lines:not([data-empty])"
 
 
@@ -34,6 +50,7 @@ def findings(page):
         page.emulate_media(color_scheme=scheme)
         page.set_viewport_size({"width": width, "height": 720})
         found += [f"{scheme}, {width} px, {it}" for it in page.evaluate(FINDINGS, options)]
+        found += [f"{width} px, {it!r} is broken" for it in page.evaluate(BROKEN_WORDS)]
         if page.evaluate("document.documentElement.scrollWidth") > width:
             found.append(f"wider than {width} px")
     return found
@@ -49,6 +66,7 @@ def test_no_page_has_a_serious_finding_in_light_or_dark_wide_or_narrow(new_conso
     waiting = console.service.http.post("/v1/runs", json=later)
     # Of any other section with a page for one item, the first item in its list is opened.
     examples = {"runs": [failed, "reported", waiting.json()["id"]], "jobs": ["export", "shout"]}
+    examples["jobs"].append("backup")
 
     def examine(address):
         page.evaluate("document.querySelector('.page').id = 'left'")

@@ -74,6 +74,18 @@ def test_an_empty_service_says_what_to_do_on_each_page(new_console):
         expect(console.main).to_contain_text(text)
 
 
+def test_a_job_that_runs_elsewhere_is_listed_and_has_a_page_with_nothing_to_run(console):
+    console.report(event("failed", "mail-1", job="mail.send"))
+    console.open("jobs")
+
+    expect(console.row("mail.send")).to_contain_text("elsewhere")
+    console.link("mail.send").click()
+
+    expect(console.card("Latest runs")).to_contain_text("failed")
+    expect(console.card("Trend")).to_be_visible()
+    expect(console.card("New run")).to_have_count(0)
+
+
 def test_workers_queues_schedules_and_automations_are_listed(new_console, launch, tmp_path):
     rule = {"name": "on-failure", "on": "run.failed", "match": {"job": "x*"}, "job": "pid"}
     rule |= {"cooldown_seconds": 59, "group_by": ["job"]}
@@ -92,6 +104,8 @@ def test_workers_queues_schedules_and_automations_are_listed(new_console, launch
     expect(console.row("new-year")).to_contain_text(re.compile(r'text="hello".*0 0 1 1 \*.*in \d'))
     expect(console.row("on-failure")).to_contain_text('run.failedjob="x*"pid')
     expect(console.row("on-failure")).to_contain_text(re.compile(r"by job.*0"))
+    console.service.http.post("/v1/schedules/new-year/pause").raise_for_status()
+    expect(console.row("new-year")).to_contain_text("when resumed")
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen(console):

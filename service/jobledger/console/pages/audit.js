@@ -24,9 +24,9 @@ export function auditPage(visit) {
     ["Who", only("by")],
     ["Action", only("action")],
     ["Target", target],
-    ["Why and what", details],
+    ["Details", details],
   ];
-  const list = h("section", { class: "card stacked", "aria-label": "Audit entries" }, ui.loading());
+  const list = h("section", { class: "card labelled", "aria-label": "Audit entries" }, ui.loading());
   const about = "What people did that no run's timeline keeps, newest first.";
   show(visit.root, ui.heading("Audit", about, chip("by", by), chip("action", action)), list);
 

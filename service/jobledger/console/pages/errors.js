@@ -24,7 +24,7 @@ export function errorsPage(visit) {
     },
   );
   const everyJob = href("errors", null, { last });
-  const list = h("section", { class: "card stacked", "aria-label": "Error groups" }, ui.loading());
+  const list = h("section", { class: "card", "aria-label": "Error groups" }, ui.loading());
   show(
     visit.root,
     ui.heading(
@@ -46,17 +46,18 @@ export function errorsPage(visit) {
 const COLUMNS = [
   ["Error", cause],
   ["Job", (it) => it.job],
-  ["Runs", (it) => count(it.count), "right"],
-  ["First", (it) => ui.ago(it.first_at), "wide"],
-  ["Last", (it) => ui.ago(it.last_at)],
-  ["", (it) => ui.runLink(it.run_id, "Example"), "right"],
+  ["Runs", (it) => count(it.count), "fit right"],
+  ["First", (it) => ui.ago(it.first_at), "fit wide"],
+  ["Last", (it) => ui.ago(it.last_at), "fit"],
 ];
 
 /** `since` is the start of the period that the groups are of. */
 export function errorTable(groups, since) {
   const rerun = ({ id, job }) =>
     id !== OTHER && bulkButton("rerun", () => ({ job, error_group: id, order: "finished", since }));
-  return ui.table([...COLUMNS, ["", rerun, "right"]], groups, (it) => `${it.id} ${it.job}`);
+  const actions = (it) => h("div", { class: "actions" }, ui.runLink(it.run_id, "Example"), rerun(it));
+  const columns = [...COLUMNS, ["Actions", actions, "fit right"]];
+  return ui.labelled(ui.table(columns, groups, (it) => `${it.id} ${it.job}`));
 }
 
 function cause({ id, job, type, message }) {

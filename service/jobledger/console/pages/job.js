@@ -10,7 +10,7 @@ import { Problem } from "../shell/api.js";
 import { may } from "../shell/session.js";
 import { jobForm } from "./job-form.js";
 import { jobTrend } from "./job-trend.js";
-import { traits } from "./jobs.js";
+import { NOT_EXECUTED, traits } from "./jobs.js";
 
 const ROWS = 10;
 const SECONDS = 3;
@@ -18,26 +18,25 @@ const SECONDS = 3;
 export function jobPage(visit) {
   visit.title = visit.id;
   visit.load(async () => {
-    const job = (await visit.get("v1/jobs")).items.find(({ name }) => name === visit.id);
-    if (!job) throw new Problem({ status: 404, detail: `This service has no job "${visit.id}".` });
+    const name = visit.id;
+    const job = (await visit.get("v1/jobs")).items.find((it) => it.name === name);
+    if (!job && !(await visit.collect("v1/runs", { job: name, limit: 1 })).items.length) {
+      const detail = `This service has no job "${name}", and no run of that name.`;
+      throw new Problem({ status: 404, detail });
+    }
     const [latest, action, note] = [h("div", {}), h("div", {}), h("div", {})];
     visit.root.replaceChildren(
-      heading([job.name, traits(job)], job.description, action),
-      note,
-      h("div", { class: "columns" }, launcher(job), policy(job)),
-      jobTrend(visit, job.name),
+      job ? heading([name, traits(job)], job.description, action) : heading(name, NOT_EXECUTED),
+      ...(job ? [note, h("div", { class: "columns" }, launcher(job), policy(job))] : []),
+      jobTrend(visit, name),
       latest,
     );
     visit.repeat(async () => {
-      const { items } = await visit.collect("v1/runs", { job: job.name, limit: ROWS });
-      const pause = pauseOf((await visit.get("v1/pauses")).items, "job", job.name);
-      show(action, pauseButton(visit, "job", job.name, pause));
+      const { items } = await visit.collect("v1/runs", { job: name, limit: ROWS });
+      const pause = pauseOf((await visit.get("v1/pauses")).items, "job", name);
+      show(action, pauseButton(visit, "job", name, pause));
       show(note, pause && card("Paused", body(pauseNote(pause))));
-      const all = h(
-        "a",
-        { class: "button", href: href("runs", null, { job: job.name }) },
-        "All its runs",
-      );
+      const all = h("a", { class: "button", href: href("runs", null, { job: name }) }, "All its runs");
       const rows = [runTable(items), h("footer", { class: "actions" }, all)];
       show(latest, card("Latest runs", items.length ? rows : empty("No run of it is on record")));
       return SECONDS;

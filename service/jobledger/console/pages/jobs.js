@@ -1,4 +1,4 @@
-// The jobs that the service knows.
+// The jobs that the service executes, and then the other names that runs have.
 
 import { h, show } from "../parts/dom.js";
 import { input } from "../parts/fields.js";
@@ -27,7 +27,7 @@ export function jobsPage(visit) {
     };
     const columns = [
       ["Job", (job) => about(job, pauseOf(pauses, "job", job.name))],
-      ["Queue", (job) => job.queue, "wide fit"],
+      ["Queue", (job) => job.queue ?? none(), "wide fit"],
       ["Running", runs("running"), "wide fit right"],
       ["Succeeded", runs("succeeded"), "roomy fit right"],
       ["Failed", runs("failed"), "fit right"],
@@ -47,7 +47,9 @@ export function jobsPage(visit) {
       ["v1/jobs", "v1/stats", "v1/pauses"].map((path) => visit.get(path)),
     );
     if (!jobs) visit.root.replaceChildren(heading("Jobs", null, filter), list);
-    [jobs, counts, pauses] = [items, new Map(Object.entries(stats.jobs)), paused.items];
+    [counts, pauses] = [new Map(Object.entries(stats.jobs)), paused.items];
+    const others = new Set(counts.keys()).difference(new Set(items.map((it) => it.name)));
+    jobs = [...items, ...[...others].map((name) => ({ name, description: "" }))];
     draw();
     return SECONDS;
   });
@@ -56,10 +58,19 @@ export function jobsPage(visit) {
 export const traits = (job) => [
   job.kind !== "function" && tag(job.kind),
   job.exclusive && tag("exclusive", "One unfinished run at a time"),
+  job.approval && tag("approval", "Someone else must approve each run"),
   !job.adhoc && tag("not ad hoc", "It cannot be submitted directly"),
 ];
 
+export const NOT_EXECUTED = "Its runs are reported from elsewhere, or its code is not deployed here.";
+
 const about = (job, pause) => [
-  h("div", { class: "tags" }, stop(href("jobs", job.name), job.name), traits(job), pausedTag(pause)),
+  h(
+    "div",
+    { class: "tags" },
+    stop(href("jobs", job.name), job.name),
+    job.kind ? traits(job) : tag("elsewhere", NOT_EXECUTED),
+    pausedTag(pause),
+  ),
   muted(job.description.split("\n\n")[0]),
 ];

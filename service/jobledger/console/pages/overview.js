@@ -21,8 +21,8 @@ const SLOWER = [
 ];
 const WAITING = [
   ["Job and reason", reason],
-  ["Runs", (it) => count(it.count) + (it.at_least ? " or more" : ""), "right"],
-  ["For any reason", (it) => count(it.total), "right"],
+  ["For this reason", (it) => count(it.count) + (it.at_least ? " or more" : ""), "right"],
+  ["In all", (it) => count(it.total), "right roomy"],
 ];
 const UNSERVED = [
   ["Queue without a worker", ({ name }) => ui.stop(runs({ queue: name }), name)],

@@ -23,11 +23,10 @@ export function runPage(visit) {
   const [outcome, data, side] = [1, 2, 3].map(() => h("div", { class: "stack" }));
   const readFamily = followFamily(visit);
   const readPreview = followPreview(visit);
-  let jobs, entry, log, timeline, seen;
+  let entry, log, timeline, seen;
 
   visit.repeat(async () => {
-    let run;
-    [run, jobs] = await Promise.all([visit.get(runPath(visit.id)), jobs ?? visit.get("v1/jobs")]);
+    const run = await visit.get(runPath(visit.id));
     const { state, attempt, cancel_requested, pause, waiting_for } = run;
     const stage = [state, attempt, cancel_requested, pause?.time, waiting_for?.kind].join();
     const [family, preview] = await Promise.all([readFamily(run), readPreview(run)]);
@@ -41,7 +40,6 @@ export function runPage(visit) {
       const main = h("div", { class: "stack" }, outcome, log, data);
       visit.root.replaceChildren(top, h("div", { class: "columns" }, main, side));
     }
-    const job = jobs.items.find(({ name }) => name === run.job);
     visit.title = `${run.job} ${run.preview ? "preview " : ""}${run.state}`;
     show(
       top,
@@ -60,7 +58,7 @@ export function runPage(visit) {
       run.checkpoint !== null && ui.card("Checkpoint", ui.json(run.checkpoint)),
       run.approval?.status !== "waiting" && ui.card("Parameters", parameters(run)),
     );
-    show(side, details(run, job, entry), timelineCard(timeline));
+    show(side, details(run, entry), timelineCard(timeline));
     return run.finished_at && !family?.moves ? FINISHED_SECONDS : LIVE_SECONDS;
   });
 }
@@ -139,14 +137,14 @@ function containers({ runtime, finished_at }) {
 
 const listLink = (name, value) => h("a", { href: href("runs", null, { [name]: value }) }, value);
 
-function details(run, job, entry) {
+function details(run, entry) {
   const labels = Object.entries(run.labels).map(([name, value]) => {
     const label = `${name}=${value}`;
     return h("a", { class: "tag", href: href("runs", null, { label }) }, label);
   });
-  const others = h("a", { href: href("runs", null, { job: run.job }) }, job ? "its runs" : run.job);
+  const others = h("a", { href: href("runs", null, { job: run.job }) }, "its runs");
   const rows = [
-    ["Job", job ? [ui.jobLink(job.name), ui.muted(" · "), others] : others],
+    ["Job", [ui.jobLink(run.job), ui.muted(" · "), others]],
     ["Origin", run.origin],
     ["Entry", entry && h("a", { href: href("manifest", null, { q: entry }) }, entry)],
     ["By", run.created_by],

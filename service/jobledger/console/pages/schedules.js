@@ -4,7 +4,7 @@ import { h, show } from "../parts/dom.js";
 import { count, duration, plural } from "../parts/format.js";
 import { monitorsCard } from "../parts/monitors.js";
 import { pagedList, secondsFor } from "../parts/paging.js";
-import { withPauses } from "../parts/pauses.js";
+import { pauseOf, withPauses } from "../parts/pauses.js";
 import { timeAndDistance, timing } from "../parts/timing.js";
 import * as ui from "../parts/widgets.js";
 import { href } from "../shell/address.js";
@@ -45,7 +45,6 @@ const SCHEDULES = [
   ["Job", (it) => [ui.jobLink(it.job), below(ui.summary(it.params))]],
   ["When", (it) => [timing(it), note(`Catch-up: ${it.catch_up}. Overlap: ${it.overlap}.`)]],
   ["Last", lastTick],
-  ["Next", (it) => firing(it.next_tick), "fit"],
 ];
 
 const AUTOMATIONS = [
@@ -83,6 +82,8 @@ export function schedulesPage(visit) {
     const { items, next_cursor } = list.pageOf(all, (it) => `${it.name} ${it.job}`);
     const advice = ["Write them in a YAML file, and name it with ", ui.code("--schedules"), "."];
     const none = all.length ? ui.empty("No schedule matches") : ui.empty("No schedules", advice);
+    const next = (it) =>
+      pauseOf(pauses, "schedule", it.name) ? ui.muted("when resumed") : firing(it.next_tick);
     const table = (kind, columns, rows) =>
       ui.table(withPauses(visit, kind, pauses, columns), rows, (it) => it.name);
     show(
@@ -90,7 +91,7 @@ export function schedulesPage(visit) {
       h(
         "section",
         { class: "card", key: "schedules", "aria-label": "Schedules" },
-        items.length ? table("schedule", SCHEDULES, items) : none,
+        items.length ? table("schedule", [...SCHEDULES, ["Next", next, "fit"]], items) : none,
         list.pager(next_cursor),
       ),
       monitors.items.length > 0 && monitorsCard(monitors.items),

@@ -108,5 +108,5 @@ function registered({ registered, statistics }, button) {
     ["Hard limit", (it) => seconds(it.hard_time_limit), "wide right"],
     ["Actions", limits, "fit right"],
   ];
-  return listed("Registered tasks", columns, registered, (it) => it.name);
+  return ui.labelled(listed("Registered tasks", columns, registered, (it) => it.name));
 }

@@ -145,6 +145,9 @@ export function table(columns, items, key) {
   );
 }
 
+/** In a narrow window, its table becomes a list in which each value has its column's title. */
+export const labelled = (content) => h("div", { class: "labelled" }, content);
+
 /** The link of a row at which `j` and `k` stop. */
 export const stop = (address, text) =>
   h("a", { href: address, class: "name", "data-stop": true }, text);
