@@ -55,13 +55,6 @@ class Caller:
     def signature(self) -> str:
         return self.name or "anonymous"
 
-    def is_called(self, name: str | None) -> bool:
-        """Whether a recorded name, such as a run's `created_by`, can only mean this caller.
-
-        Never for a JWT: people may choose their names, and two issuers may give the same one.
-        """
-        return name == self.name and self.identity == (name and f"name:{name}")
-
     @property
     def scopes(self) -> frozenset[Scope]:
         """The scopes that the caller has on at least one job."""

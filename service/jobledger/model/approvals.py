@@ -37,6 +37,7 @@ def draft_preview(run: Run, id: str, now: int) -> Run:
         masked_params=run.masked_params,
         labels=run.labels,
         created_by=run.created_by,
+        askers=run.askers,
         parent_id=run.id,
         trace=run.trace,
         priority=run.priority,

@@ -16,8 +16,10 @@ from jobledger.ledger.flow.schedule import Scheduler
 from jobledger.ledger.runs import approve, submit
 from jobledger.ledger.runs.children import Children
 from jobledger.ledger.runs.submit import Request
+from jobledger.ledger.runs.take_guard import take
 from jobledger.model import approvals, lifecycle
 from jobledger.model.errors import ConfigError, Refusal
+from jobledger.model.reported import run_events
 from jobledger.model.text import NULL, exact_json
 from jobledger.model.times import DAY
 from jobledger.model.workers import WorkerStatus
@@ -214,6 +216,22 @@ async def test_people_who_sign_in_are_told_apart_by_subject_and_not_by_name(care
     with pytest.raises(Refusal, match="someone else must approve"):
         await approved(ledger, child, renamed)
     assert (await approved(ledger, child, namesake)).approval.decision.by == "Kim"
+
+
+@on_sqlite
+async def test_who_asked_is_passed_on_by_a_taken_guard_and_by_a_rules_celery_task(careful):
+    rule = {"name": "tell", "on": "run.failed", "task": "shop.alert"}
+    celery = {"celery_send": ["shop.*"], "celery_events": "memory://"}
+    ledger = await careful(automations=[rule], **celery)
+    asker = Caller.signed_in("Kim", "https://id.example", "1", RIGHTS)
+    start = run_events.read("run.started", "r", ledger.clock(), job="x")
+    await take(ledger, "key", start, asker)
+
+    ann = clients(ledger)[0]
+    await ann.post("/v1/events", json={"events": [{"type": "run.failed", "run_id": "r"}]})
+
+    [task] = await all_pages(ann, "/v1/runs", job="shop.alert")
+    assert approvals.askers_of(await ledger.get(task["id"])) == (asker.identity,)
 
 
 async def test_a_changed_source_makes_even_a_resumed_run_wait_again(careful):

@@ -110,18 +110,23 @@ async def test_a_jwt_acts_under_its_name_and_within_its_rights(api, token):
 
 
 @on_sqlite
-async def test_a_name_that_a_jwt_shares_with_a_token_shows_none_of_its_values(
+async def test_without_read_a_caller_sees_its_own_values_and_no_namesakes(
     new_ledger, settings, token
 ):
-    roles = [{"claim": {"sub": "*"}, "scopes": ["run"]}]
-    api = api_of(await new_ledger(**settings | {"oidc": settings["oidc"] | {"roles": roles}}))
-    api.headers["Authorization"] = f"Bearer {ADMIN['secret']}"
-    run = await submit(api)
+    oidc = settings["oidc"] | {"roles": [{"claim": {"sub": "*"}, "scopes": ["run"]}]}
+    ledger = await new_ledger(oidc=oidc, tokens=[ADMIN | {"scopes": ["run"]}])
+    jwts = [token({"sub": sub, "preferred_username": "admin"}) for sub in "12"]
+    apis = [
+        api_of(ledger, headers={"Authorization": f"Bearer {it}"}) for it in (ADMIN["secret"], *jwts)
+    ]
+    runs = [await submit(api) for api in apis]
 
-    api.headers["Authorization"] = f"Bearer {token({'preferred_username': 'admin'})}"
-    canceled = (await api.post(f"/v1/runs/{run['id']}/cancel")).json()
-
-    assert (run["params"], canceled["params"]) == ({"a": 1}, {})
+    search = {"action": "rerun", "filter": {"q": "add"}, "dry_run": True}
+    for api, own in zip(apis, runs, strict=True):
+        for run in runs:
+            canceled = (await api.post(f"/v1/runs/{run['id']}/cancel")).json()
+            assert canceled["params"] == ({"a": 1} if run is own else {})
+        assert (await api.post("/v1/runs/bulk", json=search)).json()["count"] == 1
 
 
 @on_sqlite

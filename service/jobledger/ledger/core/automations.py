@@ -178,12 +178,12 @@ class Automations:
             "id": derived_id("automation", rule.name, *trigger.identity),
             "labels": {"automation": rule.name},
             "parent_id": trigger.run.id if trigger.run else None,
+            "askers": trigger.subject.askers,
         }
         params = triggers.params_of(rule, trigger, now, self._settings.public_url, missed)
         if rule.task is not None:
             return self._sending(rule.task_call(params), by, now, fields)
         job = self._catalog.jobs[rule.target]
-        fields["askers"] = trigger.subject.askers
         drafted = partial(drafts.draft, job, "automation", by, now, **fields)
         draft = drafted(params=None)
         try:

@@ -100,7 +100,7 @@ class _Visible:
     def has(self, run: Run, wanted: Filter) -> bool:
         if (wanted.q or wanted.labels) and not rights.allows(self._caller, "read", run):
             # Otherwise a count of matches would give away the values that it may not read.
-            return self._caller.is_called(run.created_by) and run.parent_id is None
+            return rights.submitted(self._caller, run) and run.parent_id is None
         return self._is_all or any(rights.allows(self._caller, it, run) for it in self._scopes)
 
     async def job_indexes(

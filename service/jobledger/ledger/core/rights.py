@@ -8,7 +8,7 @@ from msgspec import Struct, json
 
 from jobledger.config.tokens import Caller, Scope
 from jobledger.ledger.core.ledger import Ledger, run_not_found
-from jobledger.model import text
+from jobledger.model import approvals, text
 from jobledger.model.builtin import BULK_JOB
 from jobledger.model.errors import Forbidden
 from jobledger.model.indexes import Tally
@@ -52,6 +52,11 @@ def allows(caller: Caller, scope: Scope, run: Run) -> bool:
 def sees(caller: Caller, run: Run) -> bool:
     """Whether the run exists for the caller."""
     return caller.knows(run.job) or _is_own_bulk_run(caller, run)
+
+
+def submitted(caller: Caller, run: Run) -> bool:
+    """Whether the run is the caller's own. Its name is not enough, since a JWT may have any."""
+    return run.created_by == caller.name and caller.identity in approvals.askers_of(run)
 
 
 async def get_run(ledger: Ledger, caller: Caller, scope: Scope, run_id: str) -> Run:

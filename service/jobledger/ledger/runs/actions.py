@@ -224,7 +224,7 @@ async def _sent_its_values(ledger: Ledger, caller: Caller, run: Run) -> bool:
     # The answer to a write must not fail for these reads.
     with suppress(StoreUnavailable):
         for _ in range(_MOST_ANCESTORS):
-            if origin is None or not caller.is_called(origin.created_by):
+            if origin is None or not rights.submitted(caller, origin):
                 break
             if origin.parent_id is None:
                 return True

@@ -10,6 +10,7 @@ from jobledger.ledger.reported.ingest import fold_now
 from jobledger.ledger.reported.reporters import may_use_id
 from jobledger.ledger.runs.accept import already_ran
 from jobledger.ledger.runs.submit import check_once
+from jobledger.model import approvals
 from jobledger.model.errors import Conflict
 from jobledger.model.guards import Guard, guard_key, read_guard
 from jobledger.model.reported.facts import ParsedEvent
@@ -22,7 +23,8 @@ async def take(ledger: Ledger, key: str, start: ParsedEvent, caller: Caller) -> 
     check_once(key)
     folded = fold_now(ledger, None, [start])
     assert folded is not None
-    run, conflicts = replace(folded[0], once=key, created_by=caller.name), Conflicts()
+    askers, conflicts = approvals.distinct([caller.identity]), Conflicts()
+    run = replace(folded[0], once=key, created_by=caller.name, askers=askers)
     while True:
         # The run is read first: if it is there, its guard is then visible too.
         existing = await ledger.find(run.id)
