@@ -69,7 +69,7 @@ class JobHeld(Topic, frozen=True):
 
 
 class ApprovalWanted(Topic, frozen=True):
-    """A run has begun to wait for approval."""
+    """A run has begun to wait for approval, or has ended while it waited."""
 
     run_id: str
 
@@ -140,7 +140,8 @@ def caused_by(before: Run | None, after: Run) -> list[Record]:
 def _wakeups(before: Run | None, after: Run) -> Iterator[Wakeup]:
     if before is None and after.awaiting is not None and not after.finished:
         yield WaitBegan(after.id)
-    if after.awaits_approval and not (before and before.awaits_approval):
+    waited = before is not None and before.awaits_approval
+    if after.finished if waited else after.awaits_approval:
         yield ApprovalWanted(after.id)
     if after.awaited and _has_ended(after) and not (before and _has_ended(before)):
         yield RunEnded(after.id, after.created_at, after.state if after.finished else None)

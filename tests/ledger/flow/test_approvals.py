@@ -14,6 +14,7 @@ from jobledger.ledger.core.workers import update_worker
 from jobledger.ledger.flow.approvals import source_holds
 from jobledger.ledger.flow.schedule import Scheduler
 from jobledger.ledger.runs import approve, submit
+from jobledger.ledger.runs.cancel import cancel
 from jobledger.ledger.runs.children import Children
 from jobledger.ledger.runs.submit import Request
 from jobledger.ledger.runs.take_guard import take
@@ -135,6 +136,21 @@ async def test_rejecting_cancels_the_run_and_its_preview_and_releases_the_guard(
     [release] = guard["releases"]
     assert (guard["run_id"], guard["released"]) == (again["id"], False)
     assert (release["by"], release["reason"]) == ("bob", "rejected: not today")
+
+
+@on_sqlite
+async def test_a_waiting_run_that_is_canceled_or_expires_takes_its_preview_along(careful, clock):
+    ledger = await careful(job_options={"fix": {"exclusive": False}})
+    canceled = await submit.submit(ledger, Request("fix"), ANN)
+    expired = await submit.submit(ledger, Request("fix", start_by=clock() + DAY), ANN)
+    await wake(ledger)
+
+    await cancel(ledger, canceled.id, BOB)
+    clock.advance(days=2)
+
+    assert await start_all(ledger) == []
+    previews = [await ledger.get(approvals.preview_id(it)) for it in (canceled, expired)]
+    assert [it.canceled_by for it in previews] == ["bob", "jobledger"]
 
 
 @on_sqlite

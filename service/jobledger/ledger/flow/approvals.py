@@ -16,8 +16,8 @@ from jobledger.model.worker_health import takes_runs
 _PASSED_ON_SECONDS = 1
 
 
-async def begin_approval(ledger: Ledger, run_id: str) -> None:
-    """Submits the preview of a run that has begun to wait, and fires the rules that announce it."""
+async def follow_approval(ledger: Ledger, run_id: str) -> None:
+    """Submits the preview of a run that waits, and announces it. Cancels that of one that ended."""
     run = await ledger.find(run_id)
     if run is not None and run.awaits_approval:
         if (id := approvals.preview_id(run)) is not None:
@@ -26,6 +26,16 @@ async def begin_approval(ledger: Ledger, run_id: str) -> None:
             await ledger.write(None, lifecycle.enqueue(draft))
         # Only a run that a rule submitted is still unannounced.
         await ledger.fire_pending(run)
+        # Read again: its end may have been acted on before the preview was there.
+        run = await ledger.find(run_id)
+    if run is not None and run.state == "canceled" and (id := approvals.preview_id(run)):
+        by = run.canceled_by or "jobledger"
+
+        def stop(preview: Run) -> Run | None:
+            is_over = preview.finished or preview.canceled_by is not None
+            return None if is_over else lifecycle.cancel(preview, ledger.clock(), by)
+
+        await ledger.update(await ledger.find_readable(id), stop)
 
 
 async def source_holds(ledger: Ledger, job: Job, run: Run, source: str) -> dict[str, Any]:

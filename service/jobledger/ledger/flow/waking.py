@@ -94,7 +94,7 @@ class Waker:
             case JobHeld(job):
                 done = await pauses.release_held_runs(ledger, job)
             case ApprovalWanted(run_id):
-                await approvals.begin_approval(ledger, run_id)
+                await approvals.follow_approval(ledger, run_id)
             case CancelFamily() as family:
                 await descendants.cancel_family(ledger, family)
             case Suppressed():

@@ -37,7 +37,7 @@ async def approve(
 
 
 async def reject(ledger: Ledger, run_id: str, caller: Caller, reason: str | None = None) -> Run:
-    """Cancels the run and its preview, and releases its guard. A repeat changes nothing."""
+    """Cancels the run, and releases its guard. A repeat changes nothing."""
 
     def decide(run: Run, approval: Approval, decision: Decision) -> Run | None:
         if approval.decision is not None and not approval.decision.approved:
@@ -45,14 +45,7 @@ async def reject(ledger: Ledger, run_id: str, caller: Caller, reason: str | None
         actions.refuse(actions.against_decision(caller, run), run)
         return lifecycle.reject(run, approval, decision)
 
-    def stop(preview: Run) -> Run | None:
-        is_over = preview.finished or actions.is_canceling(preview)
-        return None if is_over else lifecycle.cancel(preview, ledger.clock(), caller.signature)
-
-    run = await _decide(ledger, run_id, caller, reason, decide, approved=False)
-    if (id := approvals.preview_id(run)) is not None:
-        await ledger.update(await ledger.find_readable(id), stop)
-    return run
+    return await _decide(ledger, run_id, caller, reason, decide, approved=False)
 
 
 async def _decide(
