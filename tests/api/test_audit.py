@@ -76,6 +76,17 @@ async def test_each_action_leaves_one_entry_for_those_who_may_see_it(new_ledger,
 
 
 @on_sqlite
+async def test_a_bulk_delete_is_not_listed_under_a_job_that_it_cannot_reach(new_ledger):
+    ledger = await new_ledger(tokens=TOKENS)
+    for job in ("echo", "add"):
+        bulk = {"action": "delete", "filter": {"job": job}}
+        await as_caller(ledger, "team").post("/v1/runs/bulk", json=bulk)
+
+    entries = await all_pages(as_caller(ledger, "ops"), "/v1/audit")
+    assert [it["job"] for it in entries] == ["add", None]
+
+
+@on_sqlite
 async def test_a_prune_that_fails_is_on_record(api, ledger, monkeypatch):
     async def fail(*_):
         raise StoreUnavailable("it went away")

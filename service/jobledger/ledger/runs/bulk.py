@@ -156,6 +156,8 @@ async def start(ledger: Ledger, plan: Plan, idempotency_key: str | None = None) 
         asked = text.parse_json(run.params)
         detail = {name: it for name, it in asked.items() if name not in ("action", "author")}
         by, job = plan.author.signature, plan.filter.job
+        # A job's team reads its entries, and nothing of a foreign job is deleted.
+        job = job if job is not None and plan.author.may("admin", job) else None
         noted = audit.entry(ledger, by, "run.bulk_delete", run.id, job=job, detail=detail)
     return await accept(ledger, run, noted=noted)
 
