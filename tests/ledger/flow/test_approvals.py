@@ -320,6 +320,18 @@ async def test_approval_needs_identities_and_format_2(new_ledger, address):
 
 
 @on_sqlite
+async def test_the_start_warns_of_a_job_that_nobody_may_approve(new_ledger, caplog):
+    blind = TOKENS[0] | {"scopes": ["run"]}
+    role = {"claim": {"sub": "*"}, "scopes": ["read"], "approves": ["fix"]}
+    oidc = {"issuer": "http://127.0.0.1", "audience": "jobledger", "roles": [role]}
+
+    require_identities((await new_ledger(jobs=JOBS, tokens=[blind], oidc=oidc)).deployment)
+
+    assert 'job "drop" needs approval, and nobody may' in caplog.text
+    assert 'job "fix"' not in caplog.text
+
+
+@on_sqlite
 async def test_mcp_marks_previews_and_shows_a_waiting_run_but_cannot_decide_on_it(careful):
     ledger = await careful()
     ann, bob, *_ = clients(ledger)
