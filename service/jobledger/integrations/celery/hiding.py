@@ -80,7 +80,18 @@ def is_overridden(shown: str | None, values: Any, longest: int) -> bool:
     """
     if shown is None or (len(shown) >= longest * 0.9 and "..." in shown):
         return False
-    return any(text not in shown for text in _texts(values, 3))
+    return any(
+        text not in shown and not _is_cut(text, shown, longest) for text in _texts(values, 3)
+    )
+
+
+def _is_cut(text: str, shown: str, longest: int) -> bool:
+    """Whether Celery cut the text before a word that did not fit, which can leave `shown` short."""
+    words = text[:longest].split(" ")
+    return any(
+        len(shown) + len(word) >= longest and f"'{' '.join(words[:n])}...'" in shown
+        for n, word in enumerate(words[1:], 1)
+    )
 
 
 def _texts(value: Any, levels: int) -> Iterator[str]:
