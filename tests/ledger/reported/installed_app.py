@@ -44,7 +44,7 @@ def make_app(url, queue, results):
         print("done")
 
     @app.task(name="bank.flaky", bind=True, shared=False)
-    def flaky(self):
+    def flaky(self, *values):
         log.warning("try %d", self.request.retries)
         if not self.request.retries:
             raise self.retry(countdown=0)

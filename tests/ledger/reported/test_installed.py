@@ -130,6 +130,17 @@ def test_hidden_arguments_are_nowhere_in_the_record_and_are_never_replayed(bank,
         assert "kept out" in refusal_of_rerun(bank, it.id)
 
 
+def test_a_retry_keeps_the_senders_own_repr(bank):
+    id = bank.task("flaky").apply_async(["s3cret"], argsrepr="(<private>,)").id
+
+    reaches(bank.replica, id, "succeeded", attempt=2)
+    eventually(lambda: len(list(bank.client.events(run_id=id))) == 6)
+
+    assert bank.replica.status(id)["params"] == {"args": "(<private>,)", "kwargs": "{}"}
+    assert "s3cret" not in json.dumps(bank.replica.get("/v1/events", run_id=id))
+    assert "kept out" in refusal_of_rerun(bank, id)
+
+
 def test_arguments_that_are_not_known_exactly_are_never_replayed(bank):
     echo = bank.task("echo")
     sent = {

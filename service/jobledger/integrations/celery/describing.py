@@ -18,6 +18,9 @@ from jobledger.model.reported.celery_calls import ARGUMENTS_BYTES, FIELD, HIDDEN
 
 log = logging.getLogger("jobledger.celery")
 
+# A header with the sender's own reprs. A retry keeps custom headers, but makes its reprs anew.
+_OWN_REPRS = "jobledger_reprs"
+
 _noted = threading.local()
 # Kombu's, which writes a datetime, a UUID or a Decimal so that a worker gets it back.
 _encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
@@ -84,7 +87,7 @@ class Dispatcher(EventDispatcher):
         event: dict[str, Any],
         task: Any,
         call: tuple[Sequence[Any], Mapping[str, Any]],
-        headers: Mapping[str, Any],
+        headers: dict[str, Any],
         chord: Mapping[str, Any] | None,
         is_json: bool,
     ) -> dict[str, Any]:
@@ -94,9 +97,7 @@ class Dispatcher(EventDispatcher):
         if chord:
             added["chord"] = _first_task_id(chord)
         amqp, (args, kwargs) = self.app.amqp, call
-        overridden = is_overridden(
-            headers.get("argsrepr"), args, amqp.argsrepr_maxsize
-        ) or is_overridden(headers.get("kwargsrepr"), kwargs, amqp.kwargsrepr_maxsize)
+        overridden = self._keep_own_reprs(event, headers, args, kwargs)
         masked = self.hiding.masked(headers["task"], task, args, kwargs)
         if masked and overridden:
             event["args"] = event["kwargs"] = HIDDEN
@@ -111,6 +112,19 @@ class Dispatcher(EventDispatcher):
             added["unfit"] = "shadow"
         event[FIELD] = added
         return added
+
+    def _keep_own_reprs(
+        self, event: dict[str, Any], headers: dict[str, Any], args: object, kwargs: object
+    ) -> bool:
+        """Whether the sender chose the reprs. Those then stand for the task's retries too."""
+        amqp, shown = self.app.amqp, [headers.get("argsrepr"), headers.get("kwargsrepr")]
+        if is_overridden(shown[0], args, amqp.argsrepr_maxsize) or is_overridden(
+            shown[1], kwargs, amqp.kwargsrepr_maxsize
+        ):
+            headers.setdefault(_OWN_REPRS, shown)
+        if own := headers.get(_OWN_REPRS):
+            event["args"], event["kwargs"] = own
+        return bool(own)
 
     def _queue_of(self, delivery: Mapping[str, Any]) -> str | None:
         """The queue that a message came from. None if several of this worker's may be it."""
