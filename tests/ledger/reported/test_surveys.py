@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from jobledger.config.tokens import ANONYMOUS
+from jobledger.ledger.core.celery_state import Backlog
 from jobledger.ledger.insight.queues import list_queues
 from jobledger.ledger.reported.queue_survey import QueueSurvey
 from jobledger.ledger.reported.worker_survey import WorkerSurvey
@@ -72,3 +73,10 @@ async def test_a_broker_that_has_never_answered_shows_in_the_queues(ledger):
     [queue] = [it for it in await list_queues(ledger, ANONYMOUS) if it.kind == "celery"]
     assert (queue.name, queue.measured_at) == ("celery", None)
     assert f"{HOST}:{port.number}" in queue.problem
+
+
+async def test_pausing_a_celery_queue_says_what_to_do_instead(ledger, api):
+    ledger.celery_state.queues = {"mail": Backlog(3, 1)}
+    answer = await api.post("/v1/queues/mail/pause")
+    assert answer.status_code == 404
+    assert "remove_queue" in answer.json()["detail"]

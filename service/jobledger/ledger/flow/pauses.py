@@ -120,10 +120,13 @@ async def _require_known(ledger: Ledger, caller: Caller, kind: Pausable, name: s
         known = [name for name, job in _jobs(ledger, kind).items() if caller.knows(job)]
     if name not in known:
         shown = text.name(name)
-        raise NotFound(
-            f"{kind}_not_found",
-            f'there is no {kind} "{shown}"{suggestion(shown, known)}',
-        )
+        detail = f'there is no {kind} "{shown}"{suggestion(shown, known)}'
+        if kind == "queue" and name in ledger.celery_state.queues:
+            detail = (
+                f'"{shown}" is a queue of the Celery app, which cannot be paused: '
+                "take it from its workers with the command remove_queue"
+            )
+        raise NotFound(f"{kind}_not_found", detail)
 
 
 async def _require_right(ledger: Ledger, caller: Caller, kind: Pausable, name: str) -> None:
