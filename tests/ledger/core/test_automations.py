@@ -13,9 +13,12 @@ import pytest
 from jobledger import Context, Retry
 from jobledger.ledger.core.workers import mark_silent_workers, update_worker
 from jobledger.ledger.flow.rescue import rescue
+from jobledger.ledger.runs.children import Children
+from jobledger.ledger.runs.submit import Request
 from jobledger.model.times import later
 from jobledger.model.workers import WorkerStatus
 from tests.inprocess import all_pages, api_of, finish, start, submit
+from tests.ledger.flow.test_previews import Always
 from tests.processes import eventually
 from tests.stores import on_sqlite
 
@@ -67,6 +70,17 @@ async def test_a_rule_matches_by_job_reason_origin_and_label(new_ledger, api):
 
     found = {(it["labels"]["automation"], it["parent_id"]) for it in await firings(api)}
     assert found == {("job", echo.id), ("label", labelled.id)}
+
+
+@on_sqlite
+async def test_a_child_of_a_firing_fires_only_webhooks(new_ledger, api):
+    ledger = await new_ledger(automations=[rule(), rule("hook", webhook="http://127.0.0.1:1/")])
+    await fail(ledger, api)
+    [firing] = [it for it in await start(ledger) if it.job == "echo"]
+    await Children(ledger).submit(firing, Request("add", {"a": 1}), Always())
+    [child] = await start(ledger)
+
+    assert (await finish(ledger, child, "error")).fired == ("hook",)
 
 
 async def test_a_cooldown_holds_across_replicas(new_ledger, api, clock):

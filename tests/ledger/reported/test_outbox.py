@@ -261,6 +261,21 @@ async def test_a_rule_sends_one_task_whose_failure_fires_no_rule(new_replica, qu
 
 
 @on_sqlite
+async def test_a_task_that_a_rules_task_sent_fires_only_webhooks(new_replica, queue):
+    rule = {"name": "tell", "on": "run.failed", "task": "shop.alert"}
+    hook = {"name": "hook", "on": "run.failed", "webhook": "http://127.0.0.1:1/"}
+    ledger = await new_replica(automations=[rule | {"options": {"queue": queue.name}}, hook])
+    api = api_of(ledger)
+    await report(api, "first", "failed")
+    await publish(ledger)
+    [(id, *_)] = queue.messages()
+
+    await report(api, "child", "received", "failed", root_id=id, parent_id=id)
+
+    assert (await ledger.get("child")).fired == ("hook",)
+
+
+@on_sqlite
 async def test_a_rule_or_a_schedule_that_cannot_send_stops_the_start(new_replica, tmp_path):
     with pytest.raises(ConfigError, match="celery_send"):
         await new_replica(automations=[{"name": "a", "on": "run.failed", "task": "bank.pay"}])

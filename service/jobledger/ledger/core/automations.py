@@ -20,6 +20,7 @@ from jobledger.model.changes import Change, Record, RecordKey, RecordWrite
 from jobledger.model.errors import Conflict, Refusal
 from jobledger.model.guards import lock_key, read_lock
 from jobledger.model.ids import derived_id
+from jobledger.model.reported.celery_calls import ROOT
 from jobledger.model.reported.celery_sends import to_send
 from jobledger.model.rows import CHANGE_ROWS, rows_of
 from jobledger.model.run import Error, Run
@@ -31,6 +32,8 @@ from jobledger.model.workers import WorkerStatus
 # The triggering run takes one place in the change.
 AT_ONCE = limits.RUNS_PER_CHANGE - 1
 _AUTHOR = "automation:"
+# Starts the id of a rule's Celery task. The tasks that it leads to know nothing else of it.
+_TASK_ID = "automation-"
 
 
 class Automations:
@@ -60,6 +63,9 @@ class Automations:
         if _is_firing(run):
             # So that rules cannot fire each other for ever.
             rules = [it for it in rules if it.announces_approval]
+        elif _descends_from_firing(run):
+            # A webhook submits nothing, so it can still tell of such a run.
+            rules = [it for it in rules if it.announces_approval or it.webhook is not None]
         return [it for it in rules if it.concerns(run) and _mark(it, run) not in run.fired]
 
     async def fire_for_run(self, run: Run, room: int = CHANGE_ROWS) -> tuple[Run, Change]:
@@ -182,6 +188,7 @@ class Automations:
         }
         params = triggers.params_of(rule, trigger, now, self._settings.public_url, missed)
         if rule.task is not None:
+            fields["id"] = _TASK_ID + fields["id"]
             return self._sending(rule.task_call(params), by, now, fields)
         job = self._catalog.jobs[rule.target]
         drafted = partial(drafts.draft, job, "automation", by, now, **fields)
@@ -232,6 +239,13 @@ def _is_firing(run: Run) -> bool:
     if run.executed:
         return run.origin == "automation"
     return (run.created_by or "").startswith(_AUTHOR)
+
+
+def _descends_from_firing(run: Run) -> bool:
+    """Whether a rule's job or Celery task submitted the run, directly or through others."""
+    if run.executed:
+        return run.origin == "child" and (run.created_by or "").startswith(_AUTHOR)
+    return run.labels.get(ROOT, "").startswith(_TASK_ID)
 
 
 def _mark(rule: Rule, run: Run) -> str:
