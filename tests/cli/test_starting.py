@@ -24,7 +24,7 @@ def taken_port():
         ("serve --port 0 --store postgresql://u:hunter2@127.0.0.1:{port}/d", "127.0.0.1:{port}"),
         ("serve --port 0 --log-levels missing", "missing cannot be read"),
         ("serve --port {port}", "cannot listen on 127.0.0.1 port {port}"),
-        ("serve --port {port} --host 0.0.0.0", "set tokens, or pass --allow-anonymous"),
+        ("serve --port {port} --host 0.0.0.0", "set tokens or [oidc], or pass --allow-anonymous"),
         ("worker", "a worker needs jobs"),
         ("list --url http://u:hunter2@127.0.0.1:{port}", "no answer from http://127.0.0.1:{port}"),
     ],

@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 from jobledger import Client
+from tests.docs.pages import code_of
 from tests.inprocess import ROOT
 
 EXAMPLE = ROOT / "examples" / "fastapi_shop.py"
@@ -34,7 +35,7 @@ async def test_only_a_stored_order_gets_a_receipt(address, launch, monkeypatch):
 
 
 def test_page_quotes_the_example():
-    blocks = (ROOT / "docs/how-to/use-with-fastapi.md").read_text().split("```python\n")[1:]
+    blocks = [it for it in code_of("docs/how-to/use-with-fastapi.md") if "create_app" not in it]
     assert blocks
     for block in blocks:
-        assert block.partition("```")[0] in EXAMPLE.read_text()
+        assert block in EXAMPLE.read_text()
