@@ -10,7 +10,8 @@ def test_the_lowest_requirements_pin_each_dependency_at_its_floor():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     lists = project["dependencies"], *project["optional-dependencies"].values()
     locked = map(Requirement, (ROOT / "requirements-lowest.txt").read_text().splitlines())
-    pins = {it.name: it.specifier for it in locked}
+    oldest = {"python_version": "3.11", "python_full_version": "3.11.0"}
+    pins = {it.name: it.specifier for it in locked if not it.marker or it.marker.evaluate(oldest)}
 
     for wanted in (Requirement(line) for lines in lists for line in lines):
         # It is only data, and any version of it will do.
