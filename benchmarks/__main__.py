@@ -26,7 +26,8 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         wrapping.wrapper,
-        *(executing.shared, executing.plain, executing.latency, submitting.submit),
+        *(executing.shared, executing.plain, executing.baseline, executing.latency),
+        submitting.submit,
         *(watching.ingest, watching.broker, watching.history, growing.scale, growing.pruning),
         *(routing.routing, saving.save, transactions.transaction, growing.search),
         *(asking.questions, asking.memory, rerunning.bulk, installing.install),

@@ -1,6 +1,9 @@
 """How fast workers drain a queue of jobs that do nothing, and how soon an idle one starts."""
 
+import contextlib
 import secrets
+import signal
+import sqlite3
 import time
 from functools import partial
 from statistics import median
@@ -22,18 +25,17 @@ _PINGS = 40
 
 
 def shared(lab, rounds):
-    ours, work = partial(_drain, lab, "shared", lab.size(20_000)), "drain `shared` async jobs"
+    work = "drain `shared` async jobs"
     taskiq = partial(_drain_peer, lab, "taskiq", "redis", lab.size(8000))
     saq = partial(_drain_peer, lab, "saq", "redis", lab.size(4000))
     pgqueuer = partial(_drain_peer, lab, "pgqueuer", "postgres", lab.size(20_000))
     for kind, peers in (
         ("redis", [Peer("taskiq", taskiq, 5), Peer("SAQ", saq)]),
         ("postgres", [Peer("pgqueuer, batch 100", pgqueuer, 1)]),
-        ("sqlite", []),
+        ("sqlite", [Peer("taskiq on Redis", taskiq)]),
     ):
-        measure = partial(ours, kind)
-        peers.append(release(measure))
-        yield from compared(rounds, f"{work}, {STORES[kind]}", "runs/s", measure, *peers)
+        with _draining(lab, "shared", lab.size(20_000), kind) as drain:
+            yield from compared(rounds, f"{work}, {STORES[kind]}", "runs/s", drain, *peers)
 
 
 def plain(lab, rounds):
@@ -43,11 +45,24 @@ def plain(lab, rounds):
     for kind, peers in (
         ("redis", [Peer("Dramatiq", dramatiq, 2), Peer("Celery", celery)]),
         ("postgres", [Peer("Dramatiq", dramatiq, 1.2)]),
-        ("sqlite", []),
+        ("sqlite", [Peer("Dramatiq", dramatiq)]),
     ):
-        measure = partial(_drain, lab, "plain", count, kind)
-        peers.append(release(measure))
-        yield from compared(rounds, f"{work}, {STORES[kind]}", "runs/s", measure, *peers)
+        with _draining(lab, "plain", count, kind) as drain:
+            yield from compared(rounds, f"{work}, {STORES[kind]}", "runs/s", drain, *peers)
+
+
+def baseline(lab, rounds):
+    """In many short turns, since the difference is smaller than the machine's drift."""
+    for job, count in (("shared", lab.size(4000)), ("plain", lab.size(1000))):
+        for kind, store in STORES.items():
+            with contextlib.ExitStack() as stack:
+
+                def start(job=job, count=count, kind=kind):
+                    return stack.enter_context(_draining(lab, job, count, kind))
+
+                old = release(start)
+                peer = Peer(old.name, old.measure(), 0.95)
+                yield from compared(5 * rounds, f"drain {job} jobs, {store}", "runs/s", start(), peer)
 
 
 def latency(lab, rounds):
@@ -72,18 +87,41 @@ def _rate(marks, count):
     return (count - 1 - count // 10) / (last - first)
 
 
-def _drain(lab, job, count, kind, **settings):
-    marks = lab.new_path()
-    marker = {"job": f"{job}_mark", "params": {"path": str(marks)}}
-    runs = [marker if is_mark(position, count) else {"job": job} for position in range(count)]
+@contextlib.contextmanager
+def _draining(lab, job, count, kind):
+    """Gives a function that fills the queue while the worker is frozen, and times its draining."""
     with lab.launcher(lab.address(kind)) as launcher:
-        http = Http(launcher.serve("--no-worker").url)
-        for first in range(0, count, 1000):
-            http.post("/v1/runs/batch", {"runs": runs[first : first + 1000]})
-        launcher.worker(**settings)
-        rate = _rate(marks, count)
-        wait_for(lambda: http.get("/v1/stats")["states"]["succeeded"] == count, 10)
-    return rate
+        url = launcher.serve("--no-worker").url
+        worker = launcher.worker().popen
+        Http(url).post("/v1/runs?wait=60", {"job": job})
+
+        def drain():
+            http, marks = Http(url), lab.new_path()
+            marker = {"job": f"{job}_mark", "params": {"path": str(marks)}}
+            runs = [marker if is_mark(n, count) else {"job": job} for n in range(count)]
+            total = http.get("/v1/stats")["states"]["succeeded"] + count
+            with _frozen(worker, launcher.address):
+                for first in range(0, count, 1000):
+                    http.post("/v1/runs/batch", {"runs": runs[first : first + 1000]})
+            rate = _rate(marks, count)
+            wait_for(lambda: Http(url).get("/v1/stats")["states"]["succeeded"] == total, 10)
+            return rate
+
+        yield drain
+
+
+@contextlib.contextmanager
+def _frozen(process, address):
+    # Frozen in the middle of a write, it would keep SQLite's file locked.
+    with contextlib.ExitStack() as stack:
+        if address.kind == "sqlite":
+            db = sqlite3.connect(address.url.removeprefix("sqlite:///"))
+            stack.enter_context(contextlib.closing(db)).execute("BEGIN IMMEDIATE")
+        process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
 
 
 def _peer_environment(lab, kind):
