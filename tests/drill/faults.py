@@ -19,6 +19,8 @@ PAUSED = {
 }
 # A process is promised to obey a pause within this time.
 _OBEY_SECONDS = 2
+# How long a pause goes on after its fault, unless the run that it must hold has ended.
+TEMPT_SECONDS = 0.5
 # Longer than a call to the store waits, so that requests land after their senders gave up.
 _STALL_SECONDS = (5.5, 7)
 
@@ -61,14 +63,13 @@ def pause_of(kind, world, clients):
     def tempt():
         time.sleep(_OBEY_SECONDS)
         clients.pauses.append((kind, name, datetime.now(UTC), mark))
-        clients.submit(mark, [request | {"priority": "high"}])
+        return clients.submit(mark, [request | {"priority": "high"}])[0]
 
     clients.call("POST", f"{path}/pause").raise_for_status()
     with ThreadPoolExecutor(1) as thread:
         tempting = thread.submit(tempt)
         yield
-        tempting.result()
-    time.sleep(0.5)
+    clients.look(tempting.result(), wait=TEMPT_SECONDS)
     world.note("resuming", mark)
     clients.call("POST", f"{path}/resume").raise_for_status()
 

@@ -15,6 +15,7 @@ from jobledger.ledger.core.pauses import Pauses
 from jobledger.ledger.flow import dependencies
 from jobledger.ledger.runs import accept
 from jobledger.model import effects, holds, lifecycle
+from jobledger.worker import attempt
 from jobledger.worker.attempt import Attempt
 from jobledger.worker.lease import Lease
 
@@ -52,7 +53,7 @@ def dependence():
         return await with_awaiting(ledger, caller, run)
 
     async def tell_nobody(ledger, wakeups):
-        return True
+        pass
 
     accept.with_awaiting = wait_unless_urgent
     dependencies.end_waits = tell_nobody
@@ -70,6 +71,11 @@ def pauses():
 def approval():
     # A run that waits for approval then has no hold, and is in its start lane.
     holds.APPROVAL = None
+
+    async def hold_nothing(ledger, job, run, source):
+        return {}
+
+    attempt.source_holds = hold_nothing
 
 
 def commit():

@@ -7,6 +7,7 @@ from tests.drill import faults, soak
 from tests.drill.course import drill
 from tests.drill.world import KINDS
 from tests.inprocess import ROOT
+from tests.processes import PATIENCE
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -26,6 +27,10 @@ def test_the_promises_hold_through_one_round_of_faults(kind, tmp_path):
 def crowd_the_limits_after_a_deploy(world, clients, dice):
     """With enough runs that some overlap, if they may, whatever else takes the two slots."""
     faults.deploy_a_worker(world, clients, dice)
+    # Past `clients.submit`, so that nobody decides on it.
+    request = {"job": "gated", "priority": "high"}
+    clients.accepted[id := clients.call("POST", "/v1/runs", json=request).json()["id"]] = request
+    clients.look(id, wait=PATIENCE / 2)
     limited = {"job": "limited", "params": {"group": 0, "seconds": 0.6}, "priority": "low"}
     clients.submit("crowd", [limited] * 8 + [{"job": "rated", "params": {"group": 0}}] * 8)
 
@@ -37,9 +42,10 @@ def stall_writes_briefly(world, clients, dice):
 # Each drill has its faults, and lacks several safeguards, whose loss breaks promises of their own.
 SABOTAGE = {
     "writes": (
-        [faults.freeze_a_worker, faults.pause_a_run, stall_writes_briefly],
+        [faults.freeze_a_worker, faults.deploy_a_worker, faults.pause_a_run, stall_writes_briefly],
         {
             "fencing": {"a finished run changed"},
+            "suspension": {"a deploy cost a run its attempt"},
             "guard": {"a guarded job was executed twice"},
             "commit": {"a run was accepted before it was stored"},
             "pauses": {
@@ -53,7 +59,6 @@ SABOTAGE = {
         [crowd_the_limits_after_a_deploy],
         {
             "checkpoints": {"a checkpoint went back"},
-            "suspension": {"a deploy cost a run its attempt"},
             "limits": {"a limit was exceeded", "a rate was exceeded"},
             "dependence": {"a run started before what it waits for", "a held run is never woken"},
             "approval": {"a run started without approval"},
@@ -69,6 +74,8 @@ def test_the_checker_fails_without_the_safeguards(name, tmp_path, monkeypatch):
     command = [sys.executable, "-m", "tests.drill.sabotage", ",".join(broken)]
     monkeypatch.setattr(processes, "COMMAND", command)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    if "pauses" in broken:
+        monkeypatch.setattr(faults, "TEMPT_SECONDS", PATIENCE / 2)
 
     outcome = drill("redis", tmp_path, seed=1, runs=40, rounds=1, workers=1, only=only, patience=6)
 
