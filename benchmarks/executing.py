@@ -62,7 +62,9 @@ def baseline(lab, rounds):
 
                 old = release(start)
                 peer = Peer(old.name, old.measure(), 0.95)
-                yield from compared(5 * rounds, f"drain {job} jobs, {store}", "runs/s", start(), peer)
+                yield from compared(
+                    5 * rounds, f"drain {job} jobs, {store}", "runs/s", start(), peer
+                )
 
 
 def latency(lab, rounds):

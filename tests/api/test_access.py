@@ -18,7 +18,7 @@ PUBLIC = {"/", "/docs", "/openapi.json", "/healthz", "/readyz"}
 # Of the routes that change something.
 NEEDS = {
     "run": {"submit_run", "submit_runs", "rerun", "run_manifest_entry", "cancel_run"}
-    | {"pause_run", "resume_run", "start_bulk_action", "take_key", "preview_entry"},
+    | {"pause_run", "resume_run", "start_bulk_action", "take_key", "preview_entry", "send_task"},
     # And `approves` for the run's job.
     "read": {"approve_run", "reject_run"},
     "admin": {"delete_run", "release_guard", "prune_store", "backfill_runtimes"}

@@ -145,7 +145,6 @@ def test_input_outlasts_a_refused_token_but_no_tab_outlasts_a_sign_out(new_conso
     console.sign_in("admin")
     console.field("password").fill("hunter2")
     console.proxy.added_headers = {"Authorization": "Bearer a-token-that-was-rotated"}
-    console.button("Run").dispatch_event("click")
     expect(console.main).to_contain_text("no longer accepts your sign-in")
     console.proxy.added_headers = {}
     console.sign_in("admin")

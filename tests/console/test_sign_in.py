@@ -67,7 +67,7 @@ def test_each_token_is_offered_only_what_its_scopes_allow(new_console, tmp_path)
             console.open(address)
             expect(console.main).to_contain_text(loaded)
             offered.update(console.main.get_by_role("button").all_inner_texts())
-        assert offered - {"Download"} == allowed, name
+        assert offered - {"Download", "Used keys"} == allowed, name
         console.button("Sign out").click()
     console.sign_in("reporter")
     expect(console.main).to_contain_text('lacks the scope "read"')

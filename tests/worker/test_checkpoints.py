@@ -243,6 +243,21 @@ async def test_a_run_that_is_paused_during_its_claim_is_not_called(new_site, clo
 
 
 @on_sqlite
+async def test_a_worker_that_was_cut_off_reads_the_pauses_before_it_claims(
+    new_site, clock, tmp_path
+):
+    behind, other = await new_site(), await new_site()
+    (await other.api.post("/v1/jobs/count/pause")).raise_for_status()
+    run_id = await other.submit("count", path=str(tmp_path / "steps"))
+    clock.advance(2)
+
+    async with behind.worker():
+        run = await other.when(run_id, lambda it: it.job_paused or it.finished)
+
+    assert (run.state, words(tmp_path / "steps")) == ("queued", [])
+
+
+@on_sqlite
 async def test_a_job_is_not_called_if_its_worker_cannot_find_the_secrets(new_site, tmp_path):
     site = await new_site()
     run_id = await site.submit("show", token="hunter2", path=str(tmp_path / "down"))

@@ -83,6 +83,7 @@ class Claimer:
     async def _claim(self, supply: Supply, wanted: int, unconfirmed: "UnconfirmedClaims") -> int:
         if adopted := await unconfirmed.adopt():
             return max(adopted, wanted)
+        await self._ledger.pauses.catch_up()
         claim = self._executor.new_claim()
         try:
             runs = await self._ledger.store.claim(supply.lanes, wanted, claim)

@@ -110,6 +110,8 @@ class PoolIntake:
                 if self.supply.has_paused_queue:
                     # The message may have been sent because the pause has just ended.
                     await ledger.pauses.refresh()
+                else:
+                    await ledger.pauses.catch_up()
                 run = await ledger.update(await ledger.find(run_id), decide)
             except Unreadable:
                 break

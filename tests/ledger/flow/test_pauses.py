@@ -140,7 +140,8 @@ async def test_a_resumed_schedule_follows_its_catch_up(
     options = f"catch_up: {catch_up}, overlap: allow"
     path.write_text(f"a/b: {{task: echo, schedule: {{cron: 0 * * * *}}, {options}}}")
     ledger = await new_ledger(schedules=path)
-    api, scheduler = api_of(ledger), Scheduler(ledger)
+    # The scheduler's replica does not poll, as if it were frozen between its passes.
+    api, scheduler = api_of(ledger), Scheduler(await new_ledger(schedules=path))
     await scheduler.run_pass()
     assert (await api.post("/v1/schedules/a%2Fb/pause")).status_code == 200
     for _ in range(3):
@@ -149,7 +150,7 @@ async def test_a_resumed_schedule_follows_its_catch_up(
     assert await all_pages(api, "/v1/runs") == []
 
     await api.post("/v1/schedules/a%2Fb/resume")
-    clock.advance(1)
+    clock.advance(2)
     await scheduler.run_pass()
     assert sorted(run["run_at"][11:13] for run in await all_pages(api, "/v1/runs")) == hours
 

@@ -121,7 +121,7 @@ async def test_settings_that_cannot_work_are_refused_at_start(new_ledger, settin
 
 @job(preview=True)
 def careless_parent(ctx: Context) -> None:
-    ctx.submit(careful_jobs.plain)
+    ctx.submit(careful_jobs.drop)
 
 
 def test_a_test_can_run_a_preview():

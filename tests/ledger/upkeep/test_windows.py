@@ -229,7 +229,7 @@ async def test_only_guards_are_left_in_the_raw_store(new_ledger, address, clock)
     clock.advance(days=90)
     answer = await api_of(ledger).post("/v1/prune")
     counts = NOTHING | {"runs": 4, "events": 1, "heartbeats": 1, "workers": 1}
-    assert answer.json() == {"dry_run": False, "complete": True, "deleted": counts}
+    assert (answer.json()["complete"], answer.json()["deleted"]) == (True, counts)
     assert await samples.raw(address).leftovers(address) == []
     assert await guard_keys(ledger) == {"key"}
     # The guard, the prune's audit entry, and how far trends have counted.

@@ -68,7 +68,7 @@ class Ledger:
         self.watchers = Watchers(max(0.25, min(store.idle_poll_seconds, 1)))
         self.celery_state = CeleryState()
         self.wakeups = WakeupHints(clock)
-        self.pauses = Pauses(self.store, self.store_format, self.metrics)
+        self.pauses = Pauses(self.store, self.store_format, clock, self.metrics)
         self._find: Batcher[str, Run | Unreadable | None] = Batcher(
             lambda ids: self.set_aside.get_runs(ids, self.clock()), paging.SLICE
         )

@@ -136,6 +136,7 @@ class Scheduler:
         ticks = newest_ticks(schedule.timing, old.seen_until, now, most)
         if not ticks and not old.pending_ticks:
             return next(schedule.timing.after(old.seen_until), MAX_TIME)
+        await ledger.pauses.catch_up()
         paused = ledger.pauses.of("schedule", schedule.name) is not None
         if paused and schedule.catch_up != "skip":
             # Its position stays, so that these ticks count as missed once it is resumed.
