@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import sys
 import tempfile
+import time
 from pathlib import Path
 
 from benchmarks import (
@@ -45,8 +47,10 @@ if unknown := set(asked.names) - BENCHMARKS.keys():
     parser.error(f"unknown benchmark {min(unknown)}: choose from {', '.join(BENCHMARKS)}")
 
 print(HEADING)
+start = time.monotonic()
 for name in asked.names or BENCHMARKS:
     with tempfile.TemporaryDirectory(prefix="bench-") as folder, contextlib.ExitStack() as stack:
         lab = Lab(Path(folder), stack, asked.scale, asked.large)
         for row in BENCHMARKS[name](lab, asked.rounds):
             print(row, flush=True)
+    print(f"{name} ended after {time.monotonic() - start:.0f} s", file=sys.stderr)

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import secrets
+import select
 import signal
 import socket
 import subprocess
@@ -75,6 +76,8 @@ class Child(asyncio.Protocol):
         self._exchange = Exchange(self._ask)
         self._marker = f"\x1e{secrets.token_hex(4)}"
         self._splitter = Splitter(self._marker, self._note, self._plain)
+        # Asking costs less than a read that finds nothing, and raises.
+        self._output_waits = select.poll()
         self._received = b""
         self._unsent: list[bytes] = []
         self._killed = False
@@ -92,6 +95,7 @@ class Child(asyncio.Protocol):
         channel, exchange = self._spawn()
         os.set_blocking(self._output, False)
         self._loop.add_reader(self._output, self._read_output)
+        self._output_waits.register(self._output, select.POLLIN)
         await self._loop.create_connection(lambda: self._exchange, sock=exchange)
         self._transport, _ = await self._loop.create_connection(lambda: self, sock=channel)
         path = list(map(str, sys.path))
@@ -248,7 +252,7 @@ class Child(asyncio.Protocol):
 
     def _drain_output(self) -> None:
         for _ in range(_DRAIN_READS):
-            if self._exited.is_set() or not self._read_output():
+            if self._exited.is_set() or not (self._output_waits.poll(0) and self._read_output()):
                 return
 
     def _note(self, note: messages.Note) -> None:

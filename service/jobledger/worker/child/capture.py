@@ -105,7 +105,7 @@ class Capture:
         self.muted = ContextVar("muted", default=False)
         self._nobody = Sink(self.pipe, 0, 0, NO_SECRETS)
         sys.stdin = _Stream(_Descriptor(0, "r", closefd=False), "utf-8")
-        sys.stdout, sys.stderr = _Output(self, "stdout", 1), _Output(self, "stderr", 2)
+        sys.stdout, sys.stderr = Output(self, "stdout", 1), Output(self, "stderr", 2)
         self._follow_threads()
 
     @property
@@ -152,7 +152,7 @@ class _Stream(io.TextIOWrapper):
         return self.buffer
 
 
-class _Output(_Stream):
+class Output(_Stream):
     """Sends text to the current sink. Its `buffer` and `fileno` are real, for subprocesses."""
 
     def __init__(self, capture: Capture, stream: str, descriptor: int) -> None:

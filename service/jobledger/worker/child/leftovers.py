@@ -10,6 +10,7 @@ Every run pays for one reading of each setting, so a reading is a single call of
 
 import _signal  # type: ignore[import-not-found]
 import asyncio
+import contextlib
 import gc
 import locale
 import logging
@@ -26,6 +27,7 @@ from functools import partial
 from operator import attrgetter, call
 from typing import Any, NamedTuple
 
+from jobledger.worker.child.capture import Output
 from jobledger.worker.child.loggers import Loggers
 from jobledger.worker.child.supervisor import reap_children
 
@@ -88,6 +90,9 @@ class Leftovers:
         self._most_threads = threading.active_count() + _MORE_THREADS
         self._most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
         self._tasks = asyncio.all_tasks(loop)
+        self._set_loop = asyncio.get_event_loop_policy().set_event_loop
+        if not self._tasks and loop.get_task_factory() is None:
+            loop.set_task_factory(_first_task)
 
     def clear(self) -> str | None:
         """Cleans up what the ended run's outcome must wait for. Call `reset` after it.
@@ -103,7 +108,7 @@ class Leftovers:
         """Restores what can always be restored, while the worker stores the outcome."""
         os.umask(self._umask)
         self._harmless.restore()
-        asyncio.set_event_loop(self._loop)
+        self._set_loop(self._loop)
         # After the streams, since dropping a job's own stream may close its descriptor.
         for copy, number in self._descriptors:
             os.dup2(copy, number)
@@ -130,7 +135,7 @@ class Leftovers:
         if self._loop.is_running():
             if len(asyncio.all_tasks(self._loop)) > len(self._tasks) + _MORE_SHARED_TASKS:
                 return "left too many asyncio tasks"
-        elif self._cancel_tasks():
+        elif self._loop.get_task_factory() is not _first_task and self._cancel_tasks():
             return "left an asyncio task running"
         if reap_children():
             return "left a process running"
@@ -155,6 +160,13 @@ class Leftovers:
             task.cancel()
         self._loop.run_until_complete(asyncio.wait(tasks, timeout=_TASKS_CANCEL_SECONDS))
         return True
+
+
+def _first_task(loop: asyncio.AbstractEventLoop, code: Any, **options: Any) -> asyncio.Task[Any]:
+    """The task factory of a loop that has never had a task, which spares the search for them."""
+    if loop.get_task_factory() is _first_task:
+        loop.set_task_factory(None)
+    return asyncio.Task(code, loop=loop, **options)
 
 
 def _decisive_settings() -> list[_Setting]:
@@ -209,10 +221,9 @@ def _directory() -> str | None:
 def _flush_streams() -> None:
     """Empties a buffered stream of the job's own, whose text would reach a later run's log."""
     for stream in (sys.stdout, sys.stderr):
-        try:  # noqa: SIM105
-            stream.flush()
-        except Exception:
-            pass
+        if type(stream) is not Output:
+            with contextlib.suppress(Exception):
+                stream.flush()
 
 
 def _write_streams(streams: tuple[Any, ...]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import io
 import os
 import signal
 import socket
@@ -29,7 +30,8 @@ def serve(channel_fd: int, exchange_fd: int) -> None:
     """Executes the worker's orders until the channel closes."""
     channel = socket.socket(fileno=channel_fd)
     channel.setblocking(True)
-    orders = channel.makefile("rb")
+    # Not `channel.makefile`, whose reads go through Python code.
+    orders = io.BufferedReader(io.FileIO(channel_fd, closefd=False))
     setup = messages.decode_setup(orders.readline())
     sys.path[:] = setup.search_path
     capture = Capture(setup.marker)
