@@ -8,9 +8,8 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from io import BufferedReader
 from typing import Any
 
 from jobledger.jobs.context import Canceled, SoftTimeLimit
@@ -52,7 +51,7 @@ class Single:
         os.register_at_fork(after_in_child=_detach_fork)
 
     def serve(
-        self, channel: socket.socket, orders: BufferedReader, observing: Observing | None
+        self, channel: socket.socket, orders: Iterable[bytes], observing: Observing | None
     ) -> None:
         execute = partial(observing.execute, self._execute) if observing else self._execute
         channel.sendall(messages.encode(messages.Ready(observing is not None)))
