@@ -36,7 +36,10 @@ class Row:
             if self.target is not None:
                 is_rate = self.unit.endswith("/s")
                 met = median(ratios) >= self.target if is_rate else median(ratios) <= self.target
-                cells[5:] = f"{'≥' if is_rate else '≤'} {self.target:g}", "yes" if met else "**no**"
+                cells[5:] = (
+                    f"{'≥' if is_rate else '≤'} {self.target:.3g}",
+                    "yes" if met else "**no**",
+                )
         return f"| {' | '.join(cells)} |"
 
 
