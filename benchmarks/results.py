@@ -68,6 +68,8 @@ def interleaved(rounds, *measurements):
 
 
 def _spread(values):
+    if min(values) == max(values):
+        return _figure(values[0])
     return f"{_figure(median(values))} ({_figure(min(values))} to {_figure(max(values))})"
 
 
