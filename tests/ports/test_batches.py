@@ -53,6 +53,16 @@ async def test_full_batch_of_runs_goes_through_its_life(store, address, full_siz
     assert await raw(address).leftovers(address) == []
 
 
+async def test_a_large_batch_keeps_texts_that_look_like_an_arrays_syntax(store):
+    jobs = ["NULL", "a,b", "{x}", '"', "\\", "'", " ", "\x1e", "é😀"] * 2
+    runs = [queued(f"run-{n:02}", job=job) for n, job in enumerate(jobs)]
+
+    assert all(await store.commit(list(map(create, runs)), NOW))
+
+    assert await store.get_runs([run.id for run in runs], NOW) == runs
+    assert [it.job for it in await store.scan_runs(Index("created"), Span(SIZE))] == jobs[::-1]
+
+
 async def test_prune_goes_beyond_one_batch_of_events(store):
     events = [event(str(n), NOW + n % 7) for n in range(SIZE + 10)]
     assert await store.append_events(events[:20]) == [True] * 20
