@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -174,11 +175,16 @@ async def test_a_pause_and_a_shutdown_stop_each_kind_of_job_at_a_save_and_nothin
     jobs = ("count", "count_in_thread", "count_async", "count_shared")
     paths = {await site.submit(job, path=str(tmp_path / job)): tmp_path / job for job in jobs}
 
+    def has_passed(reached, run):
+        if run.state == "queued":
+            # A message that a stopping worker took with it is sent again only after some time.
+            clock.advance(0.02)
+        return (value(run.checkpoint) or 0) > reached
+
     async def all_go_on():
         clock.advance(1)
         for run_id, path in paths.items():
-            reached = len(words(path))
-            await site.when(run_id, lambda it, n=reached: (value(it.checkpoint) or 0) > n)
+            await site.when(run_id, partial(has_passed, len(words(path))))
 
     async def all_stopped(attempt, detail):
         for run_id, path in paths.items():
