@@ -28,7 +28,7 @@ SAMPLES = 20
 # How far the median of the last quarter may be above that of the second, by when windows are full.
 TOLERANCE = {
     "serve_mb": 1.1,
-    "worker_mb": 1.1,
+    "worker_mb": 1.03,
     "children_mb": 1.1,
     "store_mb": 1.25,
     "claim_ms": 1.5,

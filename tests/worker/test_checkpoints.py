@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 from datetime import timedelta
 from functools import partial
@@ -15,6 +16,7 @@ from jobledger.ledger.runs.pause import pause, resume
 from jobledger.model import lifecycle
 from jobledger.model.run import Pause, Progress
 from jobledger.model.times import SECOND
+from jobledger.worker.attempt import Attempt
 from jobledger.worker.executor import Executor
 from jobledger.worker.progress import RateMeter
 from tests.callers import OPS
@@ -246,6 +248,21 @@ async def test_a_run_that_is_paused_during_its_claim_is_not_called(new_site, clo
     run = await site.ledger.get(run.id)
     assert (run.state, run.attempt, run.pause.by) == ("queued", 0, "ops")
     assert words(tmp_path / "steps") == []
+
+
+@on_sqlite
+async def test_an_attempt_that_saved_is_freed_without_a_collection(new_site, tmp_path, request):
+    site = await new_site()
+    gc.disable()
+    request.addfinalizer(gc.enable)
+
+    async with site.worker():
+        run_id = await site.submit("count", path=str(tmp_path / "steps"))
+        await site.when(run_id, lambda it: value(it.checkpoint))
+        (tmp_path / "steps.end").touch()
+        await finished(site.ledger, run_id)
+
+    assert [it for it in gc.get_objects() if type(it) is Attempt and it.run.id == run_id] == []
 
 
 @on_sqlite

@@ -88,6 +88,8 @@ class Attempt:
             await pacer.turn()
         if not self._lease.lost:
             await (self._hand_back(holds) if outcome is None else self._finish(outcome))
+        # It refers back to this object, and would keep both in memory until a rare collection.
+        self._answerer = None
 
     def tick(self, now: float) -> None:
         """Does whatever is due. The worker calls it often, so an attempt needs no timer."""
