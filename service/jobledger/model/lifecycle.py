@@ -141,6 +141,11 @@ def cancel(run: Run, now: int, by: str) -> Run:
     return move(run, "running", now, by, "cancel requested", canceled_by=by)
 
 
+def cancel_unless_over(run: Run, now: int, by: str) -> Run | None:
+    """`cancel` for a sweep. None if the run has finished, or was already told to stop."""
+    return None if run.finished or run.canceled_by is not None else cancel(run, now, by)
+
+
 def refuse(run: Run, now: int, by: str, reason: str, error: Error) -> Run:
     """Cancels a waiting run that can never start, and says why."""
     return _finish(run, "canceled", now, by, error.message, reason=reason, error=error)

@@ -29,13 +29,10 @@ async def follow_approval(ledger: Ledger, run_id: str) -> None:
         # Read again: its end may have been acted on before the preview was there.
         run = await ledger.find(run_id)
     if run is not None and run.state == "canceled" and (id := approvals.preview_id(run)):
-        by = run.canceled_by or "jobledger"
-
-        def stop(preview: Run) -> Run | None:
-            is_over = preview.finished or preview.canceled_by is not None
-            return None if is_over else lifecycle.cancel(preview, ledger.clock(), by)
-
-        await ledger.update(await ledger.find_readable(id), stop)
+        by, preview = run.canceled_by or "jobledger", await ledger.find_readable(id)
+        await ledger.update(
+            preview, lambda it: lifecycle.cancel_unless_over(it, ledger.clock(), by)
+        )
 
 
 async def source_holds(ledger: Ledger, job: Job, run: Run, source: str) -> dict[str, Any]:

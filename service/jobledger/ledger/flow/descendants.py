@@ -24,11 +24,8 @@ async def cancel_family(ledger: Ledger, wakeup: CancelFamily) -> None:
     """
 
     def decide(run: Run) -> Run | None:
-        is_over = run.finished or run.canceled_by is not None
         is_allowed = any(fnmatchcase(run.job, pattern) for pattern in wakeup.jobs)
-        return (
-            None if is_over or not is_allowed else lifecycle.cancel(run, ledger.clock(), wakeup.by)
-        )
+        return lifecycle.cancel_unless_over(run, ledger.clock(), wakeup.by) if is_allowed else None
 
     async def cancel(run_id: str) -> None:
         await ledger.update(await ledger.find_readable(run_id), decide)
