@@ -160,7 +160,7 @@ def _entry(order: Order, row: Row) -> Summary | Unreadable:
 
 
 def _is_due(run: Run, names: Sequence[str], now: int) -> bool:
-    due = lanes(run).main
+    due, _, _ = lanes(run)
     return due is not None and due.lane in names and due.time <= now
 
 

@@ -1,7 +1,7 @@
 """The pool of connections, through which the schema's functions are called.
 
-Every call is one function of the schema in one round trip, and leaves nothing in the session. So a
-pooler may hand each call to another backend, and a client that dies holds no lock.
+Every call is one function of the schema in one round trip, so a client that dies holds no lock.
+Behind a pooler, which may hand each call to another backend, it leaves nothing in the session.
 """
 
 import asyncio
@@ -34,6 +34,11 @@ _IDLE_SECONDS = 60.0
 _NEXT_HOST = (OSError, asyncpg.CannotConnectNowError, asyncpg.TargetServerAttributeNotMatched)
 
 
+async def is_pooled(connection: "asyncpg.Connection[asyncpg.Record]") -> bool:
+    """Whether its backend may serve other clients too. A pooler makes up the process id."""
+    return bool(await connection.fetchval("SELECT pg_backend_pid()") != connection.get_server_pid())
+
+
 class _Link:
     """A connection, with its prepared statements."""
 
@@ -41,6 +46,14 @@ class _Link:
         self.connection = connection
         self.used_at = time.monotonic()
         self.calls: dict[str, PreparedStatement[asyncpg.Record]] = {}
+        self._pooled: bool | None = None
+
+    async def prepare(self, call: str, sql: str) -> None:
+        if self._pooled is None:
+            self._pooled = await is_pooled(self.connection)
+        # An unnamed statement is sent anew with each call, in the same round trip.
+        name = "" if self._pooled else f"jobledger_{len(self.calls)}"
+        self.calls[call] = await self.connection.prepare(sql, name=name)
 
 
 class Database:
@@ -126,9 +139,7 @@ class Database:
         try:
             call = f"{function}({placeholders(tuple(map(type, arguments)))})"
             if call not in link.calls:
-                # An unnamed statement is sent anew with each call, in the same round trip.
-                sql = f'SELECT * FROM "{self.prefix}".{call}{_MARK}'
-                link.calls[call] = await link.connection.prepare(sql, name="")
+                await link.prepare(call, f'SELECT * FROM "{self.prefix}".{call}{_MARK}')
             rows = await link.calls[call].fetch(*arguments)
         except BaseException:
             link.connection.terminate()

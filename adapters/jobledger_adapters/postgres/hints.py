@@ -84,8 +84,8 @@ class Hints:
         try:
             server.add_termination_listener(lambda _: lost.set())
             async with asyncio.timeout(connection.CALL_SECONDS):
-                # A pooler makes up the process id, and would leave LISTEN on a shared backend.
-                if await server.fetchval("SELECT pg_backend_pid()") != server.get_server_pid():
+                # LISTEN would stay on a shared backend.
+                if await connection.is_pooled(server):
                     return
                 await server.add_listener(self._channel, self._hear)
             # What was announced until now went unheard.

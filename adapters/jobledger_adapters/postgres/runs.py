@@ -1,6 +1,8 @@
 """Runs: reading, conditional changes, claims and index scans."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import starmap
 from operator import itemgetter
 
 from jobledger.model import codec
@@ -87,9 +89,8 @@ async def claim(
     db: Database, start_lanes: Sequence[str], limit: int, claim: Claim
 ) -> list[Run | Unreadable]:
     lease = claim.worker, LEASE, claim.lease_until, text(claim)
-    ranked = columns([(rank_of(lane), lane) for lane in set(start_lanes)], numbers=1, texts=1)
-    rows = await db.call("start_runs", *ranked, limit, claim.time, *lease)
-    return codec.started((codec.read_run(*row) for row in rows), claim)
+    rows = await db.call("start_runs", *_ranked(tuple(start_lanes)), limit, claim.time, *lease)
+    return codec.started(starmap(codec.read_run, rows), claim)
 
 
 async def scan(db: Database, index: Index, span: Span) -> list[Summary | Unreadable]:
@@ -99,6 +100,11 @@ async def scan(db: Database, index: Index, span: Span) -> list[Summary | Unreada
         codec.read_entry(time, id, job, queue, origin, state, expires_at, labels)
         for time, id, job, queue, origin, state, labels, expires_at in rows
     ]
+
+
+@lru_cache(maxsize=64)
+def _ranked(start_lanes: tuple[str, ...]) -> list[Argument]:
+    return columns([(rank_of(lane), lane) for lane in set(start_lanes)], numbers=1, texts=1)
 
 
 def _calls(changes: Sequence[Change]) -> list[_Call]:

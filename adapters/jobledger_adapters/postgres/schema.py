@@ -117,7 +117,8 @@ class PostgresSchema:
             if step == 1
             else f"UPDATE ledger_meta SET migration = {step:d}"
         )
-        await server.execute("\n".join([*scripts, record]).replace(":settings", _SETTINGS))
+        sql = "\n".join([*scripts, record])
+        await server.execute(sql.replace(":settings", _SETTINGS).replace(":schema", f'"{prefix}"'))
 
 
 def _scripts(folder: str) -> list[str]:

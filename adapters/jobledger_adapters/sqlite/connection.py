@@ -5,7 +5,6 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
@@ -13,6 +12,7 @@ from typing import TypeVar
 
 from jobledger.model.errors import ConfigError, StoreRefused, StoreUnavailable
 from jobledger_adapters.sqlite.queries import Queries
+from jobledger_adapters.sqlite.threads import Threads
 
 T = TypeVar("T")
 
@@ -77,12 +77,14 @@ class Database:
     def __init__(self, path: Path, prefix: str) -> None:
         self._path = path
         self._prefix = prefix
-        self._write_thread = ThreadPoolExecutor(1, "sqlite-write")
-        self._read_threads = ThreadPoolExecutor(_READERS, "sqlite-read")
+        self._write_thread = Threads(1, "sqlite-write")
+        self._read_threads = Threads(_READERS, "sqlite-read")
         self._writer: Queries
         self._readers: SimpleQueue[Queries] = SimpleQueue()
         self._connections: list[sqlite3.Connection] = []
         self._closed = False
+        # How many transactions it has begun.
+        self.writes = 0
 
     async def open(self) -> None:
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
@@ -100,6 +102,7 @@ class Database:
         """Calls `work` in a transaction, and returns once that is on the disk."""
         # Counted from now, so that calls queued behind a locked file do not each wait in full.
         deadline = time.monotonic() + LOCK_SECONDS
+        self.writes += 1
         return await self._call(self._write_thread, lambda: self._write(work, deadline))
 
     async def close(self) -> None:
@@ -108,11 +111,11 @@ class Database:
             self._closed = True
             await asyncio.to_thread(self._close)
 
-    async def _call(self, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+    async def _call(self, threads: Threads, work: Callable[[], T]) -> T:
         if self._closed:
             raise StoreUnavailable(f"the SQLite store {self._path} is closed")
         try:
-            return await asyncio.get_running_loop().run_in_executor(threads, work)
+            return await threads.call(work)
         except sqlite3.DatabaseError as error:
             if fault := _FAULTS_OF_THE_FILE.get(_code(error)):
                 raise StoreRefused(f"the SQLite store {self._path} {fault} ({error})") from error

@@ -109,12 +109,12 @@ class Queries:
             row[-1], start = joined[start:end], end
         return rows
 
-    def insert(self, name: str, rows: Sequence[tuple[Value, ...]]) -> None:
+    def insert(self, name: str, rows: Sequence[tuple[Value, ...]], **parts: str) -> None:
         """Runs a statement that has `$rows`. No row may start with None."""
         for start in range(0, len(rows), _STATEMENT_ROWS):
             part = rows[start : start + _STATEMENT_ROWS]
             # Padding to a power of two lets a few prepared statements serve every size of batch.
             width, count = len(part[0]), 1 << (len(part) - 1).bit_length()
             padding = [None] * (width * (count - len(part)))
-            sql = statement(name, self.prefix, rows=_rows(width, count))
+            sql = statement(name, self.prefix, rows=_rows(width, count), **parts)
             self.connection.execute(sql, [*chain.from_iterable(part), *padding])

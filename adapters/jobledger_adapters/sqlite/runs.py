@@ -1,7 +1,7 @@
 """Runs: reading, conditional changes, claims and index scans."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import json
@@ -27,7 +27,6 @@ class _Version(NamedTuple):
 
 _decode_version = json.Decoder(_Version).decode
 
-_NO_LANE = (None, None)
 # For each kind of index but `due`: which runs it holds, and the column of their time.
 _INDEXES = {
     "created": ("TRUE", "created_at"),
@@ -40,10 +39,7 @@ _INDEXES = {
 
 def get(db: Queries, ids: Sequence[str], now: int) -> list[Run | Unreadable | None]:
     rows = db.rows("get_runs", {"ids": array(ids), "now": now}, "id, created_at, revision, part_at")
-    found = {
-        id: codec.read_run(id, created_at, revision, data[:part_at], data[part_at:])
-        for id, created_at, revision, part_at, data in rows
-    }
+    found = {row[0]: _read(*row) for row in rows}
     return [found.get(id) for id in ids]
 
 
@@ -79,7 +75,8 @@ def commit(db: Queries, changes: Sequence[Change], now: int) -> tuple[list[bool]
                 held[write.after.id] = written[write.after.id] = write.after
             held_records.update((write.key, write.after) for write in change.records)
 
-    _put(db, written.values())
+    renames = any(w.before and w.before.job != w.after.job for w in applied)
+    _put(db, written.values(), renames=renames)
     _put_parts(db, applied)
     _put_terms(db, applied)
     records.put(db, {key: new for key, new in held_records.items() if new is not stored[key]})
@@ -93,21 +90,16 @@ def claim(
 
     An unreadable run stays in its lane, and is made up for from further down.
     """
-    due: list[Run | Unreadable] = []
-    wanted = limit
-    for _, tier in groupby(sorted(set(start_lanes), key=rank_of), rank_of):
-        params: dict[str, Value] = {"lanes": array(set(tier)), "now": claim.time}
-        time, id, has_more = -1, "", True
-        while wanted and has_more:
-            params.update(time=time, id=id, limit=wanted)
-            if not (heads := db.rows("due_runs", params, "main_time, id")):
-                break
-            found = get(db, [id for _, id, _ in heads], claim.time)
-            due += filter(None, found)
-            time, id, _ = max(heads)
-            has_more = len(heads) == wanted
-            wanted -= sum(isinstance(run, Run) for run in found)
-    started = codec.started(due, claim)
+    params: dict[str, Value] = {"lanes": _ranks(tuple(start_lanes)), "now": claim.time}
+    size, columns = limit, "rank, main_time, id, created_at, revision, part_at"
+    while True:
+        rows = sorted(db.rows("due_runs", {**params, "limit": size}, columns))
+        due = [_read(*row[2:]) for row in rows]
+        runs = [it for it in due if isinstance(it, Run)]
+        if len(runs) >= limit or len(rows) < size:
+            break
+        size *= 2
+    started = codec.started([*runs[:limit], *(it for it in due if not isinstance(it, Run))], claim)
     _put(db, (run for run in started if isinstance(run, Run)))
     return started
 
@@ -134,6 +126,15 @@ def scan(db: Queries, index: Index, span: Span) -> list[Summary | Unreadable]:
     return [codec.read_entry(*row) for row in sorted(rows, reverse=index.descending)]
 
 
+@lru_cache(maxsize=64)
+def _ranks(start_lanes: tuple[str, ...]) -> str:
+    return json.encode({lane: rank_of(lane) for lane in start_lanes}).decode()
+
+
+def _read(id: str, created_at: int, revision: int, part_at: int, data: bytes) -> Run | Unreadable:
+    return codec.read_run(id, created_at, revision, data[:part_at], data[part_at:])
+
+
 def _put_parts(db: Queries, writes: Sequence[RunWrite]) -> None:
     parts = {w.after.id: part for w in writes if (part := codec.changed_part(w)) is not None}
     if parts:
@@ -152,8 +153,9 @@ def _put_terms(db: Queries, writes: Sequence[RunWrite]) -> None:
     db.insert("add_terms", [row for row, is_added in changed.items() if is_added])
 
 
-def _put(db: Queries, runs: Iterable[Run]) -> None:
-    db.insert("put_runs", [_row(run) for run in runs])
+def _put(db: Queries, runs: Iterable[Run], *, renames: bool = False) -> None:
+    # SQLite rewrites the index of every column that is set, even to the value that it has.
+    db.insert("put_runs", list(map(_row, runs)), job="job = excluded.job," if renames else "")
 
 
 def _row(run: Run) -> tuple[Value, ...]:
@@ -170,9 +172,12 @@ def _row(run: Run) -> tuple[Value, ...]:
         run.expires_at,
         run.worker if run.owner else None,
         run.attempt,
-        *(main or _NO_LANE),
-        *(window or _NO_LANE),
-        *(follow_up or _NO_LANE),
+        main and main.lane,
+        main and main.time,
+        window and window.lane,
+        window and window.time,
+        follow_up and follow_up.lane,
+        follow_up and follow_up.time,
         codec.encode(run.labels).decode(),
         codec.encode_body(run),
     )

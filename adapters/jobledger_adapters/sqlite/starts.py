@@ -12,6 +12,8 @@ from jobledger_adapters.sqlite.connection import Database
 from jobledger_adapters.sqlite.queries import Queries
 
 _LOOK_SECONDS = 0.003
+# While this process writes all the time, looks would slow it.
+_BUSY_LOOK_SECONDS = 0.025
 # The thread then returns, so that a store can close.
 _WATCH_SECONDS = 0.1
 
@@ -57,7 +59,10 @@ class Starts:
         """Polls in a reader's thread, where a look costs far less than from the event loop."""
         end = time.monotonic() + _WATCH_SECONDS
         while self._waits and time.monotonic() < end:
+            writes = self._db.writes
             time.sleep(_LOOK_SECONDS)
+            if self._db.writes > writes + 1:
+                time.sleep(_BUSY_LOOK_SECONDS)
             if (count := db.number("get_starts")) > self._seen:
                 return count
         return self._seen

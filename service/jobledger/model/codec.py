@@ -47,9 +47,8 @@ def part_size(run: Run | None) -> int:
     """About how many bytes the run's part takes. 0 if it has none."""
     if run is None or run.format < 2:
         return 0
-    params, masked_params, after = _apart_values(run)
-    size = len(params) + len(masked_params) + len(after)
-    return size if size > APART_BYTES or params == _APART else 0
+    size = len(run.params) + len(run.masked_params) + len(run.after)
+    return size if size > APART_BYTES or run.params == _APART else 0
 
 
 def encode_body(run: Run) -> bytes:
@@ -99,7 +98,9 @@ def started(due: Iterable[Run | Unreadable], claim: Claim) -> list[Run | Unreada
     runs = [it for it in found if isinstance(it, Run)]
     runs.sort(key=lambda run: (PRIORITIES.index(run.priority), run.due_at, run.id))
     answer: list[Run | Unreadable] = [start(run, claim) for run in runs]
-    return answer + [it for it in found if not isinstance(it, Run)]
+    if len(runs) < len(found):
+        answer += (it for it in found if not isinstance(it, Run))
+    return answer
 
 
 def read_entry(

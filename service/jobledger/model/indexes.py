@@ -102,30 +102,23 @@ class Span(Struct, frozen=True):
         return *max(start, self.after or start), self.until, self.limit
 
 
-class Due(NamedTuple):
+class Due(Struct, frozen=True, gc=False):
     """A run's entry in a lane: which lane, and its time there."""
 
     lane: str
     time: int
 
 
-class Lanes(NamedTuple):
-    """The lanes that hold a run: at most one in each field, so SQL can keep them as columns."""
-
-    main: Due | None
-    window: Due | None
-    follow_up: Due | None
-
-
 def column_of(lane: str) -> str:
-    """The field of `Lanes` that holds `lane`."""
+    """Which of the three that `lanes` gives would be this one."""
     if lane.startswith("window:"):
         return "window"
     return "follow_up" if lane in (CANCEL, BACKFILL, BACKFILL_AGAIN) else "main"
 
 
-def lanes(run: Run) -> Lanes:
-    return Lanes(_main(run), _window(run), _follow_up(run))
+def lanes(run: Run) -> tuple[Due | None, Due | None, Due | None]:
+    """The run's `main`, `window` and `follow_up` lanes. SQL can keep these three as columns."""
+    return _main(run), _window(run), _follow_up(run)
 
 
 # A few of them serve every write, and making one costs more than finding it.

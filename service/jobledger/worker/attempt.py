@@ -15,7 +15,7 @@ from jobledger.jobs.catalog import Job
 from jobledger.jobs.requests import Answer, AnyRequest
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.flow.approvals import source_holds
-from jobledger.ledger.flow.late_holds import late_holds
+from jobledger.ledger.flow.late_holds import late_holds, may_be_held
 from jobledger.model import lifecycle
 from jobledger.model.errors import Refusal
 from jobledger.model.lifecycle import Outcome
@@ -70,14 +70,16 @@ class Attempt:
 
     async def execute(self, pool: Pool, child: Child | None, pacer: Pacer) -> None:
         """`child` is a slot that was taken from `pool`, if it had one."""
-        outcome, holds = None, {}
+        job, outcome, holds = self._job, None, {}
         try:
-            if self._job and not (holds := await self._holds(self._job, child)):
+            if job and may_be_held(self._ledger, job, self._lease.run):
+                holds = await self._holds(job, child)
+            if job and not holds:
                 await self._prepare()
                 if child is None or not child.usable:
                     unusable, child = child, None
                     child = await self._another_slot(pool, unusable)
-                    holds = await self._holds(self._job, child)
+                    holds = await self._holds(job, child)
                 if not holds and self._may_start and child is not None and child.usable:
                     outcome = await self._call(child)
         finally:
@@ -114,7 +116,8 @@ class Attempt:
 
     @property
     def _may_start(self) -> bool:
-        return not self._lease.lost and self._verdict is None and lifecycle.may_execute(self.run)
+        lease = self._lease
+        return not lease.lost and self._verdict is None and lifecycle.may_execute(lease.run)
 
     async def _holds(self, job: Job, child: Child | None) -> dict[str, Any]:
         """The fields with which the run must be handed back. Empty if `child` may execute it."""

@@ -77,11 +77,10 @@ class Claimer:
                 await nudge.wait()
             else:
                 # Under a backlog of short jobs, one claim can then serve all the children.
-                await pool.free_slots()
-                await pool.more_slots(_GATHER_SECONDS)
+                await pool.free_slots(gather=_GATHER_SECONDS)
 
     async def _claim(self, supply: Supply, wanted: int, unconfirmed: "UnconfirmedClaims") -> int:
-        if adopted := await unconfirmed.adopt():
+        if unconfirmed.leases and (adopted := await unconfirmed.adopt()):
             return max(adopted, wanted)
         await self._ledger.pauses.catch_up()
         claim = self._executor.new_claim()
@@ -106,27 +105,27 @@ class UnconfirmedClaims:
         self._ledger = ledger
         self._executor = executor
         # A claim is known by the end of its lease.
-        self._leases: set[int] = set()
+        self.leases: set[int] = set()
         self._adopted: set[tuple[str, int]] = set()
         self._look_at = 0
         self._forget_at: int | None = None
 
     def add(self, lease_until: int) -> None:
-        self._leases.add(lease_until)
+        self.leases.add(lease_until)
         self._look_at, self._forget_at = 0, None
 
     async def adopt(self) -> int:
         ledger = self._ledger
-        if not self._leases or ledger.clock() < self._look_at:
+        if ledger.clock() < self._look_at:
             return 0
         found = 0
-        span = Span(limits.BATCH_ITEMS, since=min(self._leases), until=max(self._leases))
+        span = Span(limits.BATCH_ITEMS, since=min(self.leases), until=max(self.leases))
         async for entries in sweep(ledger, Index("due", LEASE), span):
-            ids = [entry.id for entry in entries if entry.time in self._leases]
+            ids = [entry.id for entry in entries if entry.time in self.leases]
             for run in await ledger.store.get_runs(ids, ledger.clock()):
                 if run is None or run.worker != self._executor.name or run.owner is None:
                     continue
-                if run.due_at in self._leases and (run.id, run.attempt) not in self._adopted:
+                if run.due_at in self.leases and (run.id, run.attempt) not in self._adopted:
                     self._adopted.add((run.id, run.attempt))
                     self._executor.execute(run, self._supply)
                     found += 1
@@ -135,6 +134,6 @@ class UnconfirmedClaims:
         self._look_at = later(now, _RETRY_SECONDS)
         self._forget_at = self._forget_at or later(now, ledger.settings.lease_seconds)
         if now >= self._forget_at:
-            self._leases.clear()
+            self.leases.clear()
             self._adopted.clear()
         return found

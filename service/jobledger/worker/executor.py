@@ -88,6 +88,7 @@ class Executor:
         return tuple(Problem.of(code, message) for code, message in found.items() if message)
 
     def open(self) -> None:
+        self._loop = asyncio.get_running_loop()
         for pool in self._pools:
             pool.open()
         beat_seconds = min(_STATUS_SECONDS, self._ledger.settings.lease_seconds / 12)
@@ -146,7 +147,8 @@ class Executor:
         """Takes a run that one of `new_claim` has started. The task ends with its last write."""
         job = self._ledger.deployment.catalog.jobs[run.job] if supply.admits_run(run) else None
         pool, attempt = supply.pool, Attempt(self._ledger, run, job)
-        task = asyncio.create_task(attempt.execute(pool, pool.take(), self._pacer))
+        # With a name and a loop, it need not make up the one or look for the other.
+        task = asyncio.Task(attempt.execute(pool, pool.take(), self._pacer), loop=self._loop, name=run.id)
         self._attempts[task] = attempt
         task.add_done_callback(self._forget)
         return task

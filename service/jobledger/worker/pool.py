@@ -58,20 +58,21 @@ class Pool:
         for child in children:
             await child.wait()
 
-    async def free_slots(self) -> int:
-        """Waits until there is one."""
+    @property
+    def free(self) -> int:
+        return len(self._free)
+
+    async def free_slots(self, *, gather: float = 0) -> int:
+        """Waits until there is one, and then up to `gather` seconds until every child has one."""
         while not self._free:
             self._freed.clear()
             await self._freed.wait()
-        return len(self._free)
-
-    async def more_slots(self, seconds: float) -> None:
-        """Waits until every child has a free slot, but no longer than `seconds`."""
-        if len(self._free) < self._children_wanted:
+        if gather and len(self._free) < self._children_wanted:
             self._all_free = asyncio.Event()
-            timer = asyncio.get_running_loop().call_later(seconds, self._all_free.set)
+            timer = asyncio.get_running_loop().call_later(gather, self._all_free.set)
             await self._all_free.wait()
             timer.cancel()
+        return len(self._free)
 
     def take(self) -> Child | None:
         while self._free:

@@ -13,9 +13,9 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from time import monotonic_ns
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from msgspec import DecodeError
+from msgspec import DecodeError, Struct
 
 from jobledger.integrations.observers import observed
 from jobledger.jobs.command import describe_exit
@@ -50,7 +50,7 @@ class Listener(Protocol):
 OnRequest = Callable[[AnyRequest, Callable[[Answer], None]], None]
 
 
-class _Active(NamedTuple):
+class _Active(Struct, frozen=True):
     listener: Listener
     on_request: OnRequest
     outcome: asyncio.Future[Outcome]
@@ -142,18 +142,19 @@ class Child(asyncio.Protocol):
         # All that the attempts wrote is in the pipe by now.
         self._drain_output()
         try:
-            answers = [messages.decode_answer(line) for line in lines]
+            answers = list(map(messages.decode_answer, lines))
         except DecodeError:
             self.kill()
             return
         for answer in answers:
-            if isinstance(answer, messages.Ready):
+            if isinstance(answer, messages.Done):
+                if answer.ticket in self._active:
+                    self._done(answer)
+            elif isinstance(answer, messages.Ready):
                 self._observes = answer.observes
                 self._set_ready(True)
-            elif isinstance(answer, messages.Imported):
+            else:
                 self.source_digests = answer.source_digests
-            elif answer.ticket in self._active:
-                self._done(answer)
 
     def _spawn(self) -> tuple[socket.socket, socket.socket]:
         """Starts the process, and returns its channel and exchange. A failure leaks nothing."""
@@ -304,10 +305,10 @@ class Child(asyncio.Protocol):
         self._on_exit(self)
 
     def _settle(self, ticket: int, outcome: Outcome) -> None:
-        listener, _, future, _ = self._active.pop(ticket)
-        listener.end()
-        if not future.done():
-            future.set_result(outcome)
+        active = self._active.pop(ticket)
+        active.listener.end()
+        if not active.outcome.done():
+            active.outcome.set_result(outcome)
 
     def _set_ready(self, ready: bool) -> None:
         if not self._ready.done():

@@ -87,11 +87,10 @@ class Supply:
 
     async def room(self) -> int:
         """Waits until the engine may bring runs, and says how many."""
-        while True:
+        while not (self._resumed.is_set() and (free := self.pool.free)):
             await self._resumed.wait()
-            free = await self.pool.free_slots()
-            if self._resumed.is_set():
-                return free
+            await self.pool.free_slots()
+        return free
 
 
 def supplies(ledger: Ledger, queues: Sequence[str]) -> list[Supply]:

@@ -150,7 +150,7 @@ async def test_a_window_that_is_off_costs_no_call(new_ledger):
     )
 
     def calls():
-        samples = ledger.metrics.store_seconds.collect()[0].samples
+        samples = next(ledger.metrics.store_seconds.collect()).samples
         return Counter(
             {it.labels["operation"]: it.value for it in samples if it.name.endswith("_count")}
         )

@@ -16,6 +16,12 @@ BEGIN
         AND (octet_length(body) > 16384 OR lower(body COLLATE "C") LIKE ANY (_patterns));
 END $$;
 
+-- A function, so that it sees the part of a version that was committed after its caller began.
+CREATE OR REPLACE FUNCTION latest_part(_id text) RETURNS text :settings AS $$
+BEGIN
+    RETURN (SELECT body FROM parts WHERE run_id = _id);
+END $$;
+
 -- Returns the bodies as they were, in no order. It locks the head of each lane before merging them,
 -- so its cost does not grow with the backlog, and it never waits.
 CREATE OR REPLACE FUNCTION start_runs(
@@ -24,22 +30,21 @@ CREATE OR REPLACE FUNCTION start_runs(
 ) RETURNS TABLE (
     _id text, _created_at bigint, _revision bigint, _body text, _part text
 ) :settings AS $$
-DECLARE
-    -- In a statement of its own, so that the next one sees the part of each version it locked.
-    _ids constant text[] := ARRAY(
-        SELECT head.id FROM unnest(_ranks, _lanes) AS lanes (lane_rank, lane), LATERAL (
-            SELECT main_time, id FROM runs WHERE main_lane = lane AND main_time <= _now
-            ORDER BY main_time, id LIMIT _limit FOR UPDATE SKIP LOCKED
-        ) AS head
-        ORDER BY lane_rank, head.main_time, head.id LIMIT _limit
-    );
 BEGIN
     RETURN QUERY
     UPDATE runs SET
         state = 'running', revision = revision + 1, attempt = attempt + 1, owner = _worker,
         main_lane = _lease_lane, main_time = _lease_until, claim = _claim
-    WHERE id = ANY (_ids)
-    RETURNING id, created_at, revision, body, (SELECT body FROM parts WHERE run_id = id);
+    WHERE id = ANY (ARRAY(
+        SELECT head.id FROM unnest(_ranks, _lanes) AS lanes (lane_rank, lane), LATERAL (
+            SELECT main_time, id FROM runs WHERE main_lane = lane AND main_time <= _now
+            ORDER BY main_time, id LIMIT _limit FOR UPDATE SKIP LOCKED
+        ) AS head
+        ORDER BY lane_rank, head.main_time, head.id LIMIT _limit
+    ))
+    -- That text is `codec.APART_MARK`.
+    RETURNING id, created_at, revision, body,
+        CASE WHEN strpos(body, '"stored apart"') > 0 THEN latest_part(id) END;
 END $$;
 
 -- `commit_changes` for one write that replaces one run, at a fraction of its fixed cost. A job waits

@@ -1,28 +1,32 @@
+-- These two run with the settings of the function that wrote the runs, since their own would slow
+-- every write. So they name their schema.
+
 -- Adds to a row of the count that no other transaction holds, or to a new one, so it never waits.
 CREATE OR REPLACE FUNCTION add_to_tally(
     _job text, _queue text, _origin text, _state text, _runs bigint
 ) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE tallies SET runs = runs + _runs WHERE slot = (
-        SELECT slot FROM tallies WHERE (job, queue, origin, state) = (_job, _queue, _origin, _state)
+    UPDATE :schema.tallies SET runs = runs + _runs WHERE slot = (
+        SELECT slot FROM :schema.tallies
+        WHERE (job, queue, origin, state) = (_job, _queue, _origin, _state)
         LIMIT 1 FOR UPDATE SKIP LOCKED
     );
     IF NOT FOUND THEN
-        INSERT INTO tallies VALUES (DEFAULT, _runs, _job, _queue, _origin, _state);
+        INSERT INTO :schema.tallies VALUES (DEFAULT, _runs, _job, _queue, _origin, _state);
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION count_runs() RETURNS trigger :settings AS $$
+CREATE OR REPLACE FUNCTION count_runs() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     CASE TG_OP
     WHEN 'INSERT' THEN
-        PERFORM add_to_tally(job, queue, origin, state, count(*))
+        PERFORM :schema.add_to_tally(job, queue, origin, state, count(*))
         FROM added GROUP BY job, queue, origin, state;
     WHEN 'DELETE' THEN
-        PERFORM add_to_tally(job, queue, origin, state, -count(*))
+        PERFORM :schema.add_to_tally(job, queue, origin, state, -count(*))
         FROM removed GROUP BY job, queue, origin, state;
     WHEN 'UPDATE' THEN
-        PERFORM add_to_tally(job, queue, origin, state, sum(step))
+        PERFORM :schema.add_to_tally(job, queue, origin, state, sum(step))
         FROM (
             SELECT job, queue, origin, state, 1 AS step FROM added
             UNION ALL SELECT job, queue, origin, state, -1 FROM removed

@@ -20,7 +20,7 @@ INSERT INTO runs_$p (
     main_lane, main_time, window_lane, window_time, follow_up_lane, follow_up_time, labels, body
 ) $rows
 ON CONFLICT (id) DO UPDATE SET
-    revision = excluded.revision, job = excluded.job, queue = excluded.queue,
+    $job revision = excluded.revision, queue = excluded.queue,
     origin = excluded.origin, state = excluded.state, finished_at = excluded.finished_at,
     expires_at = excluded.expires_at, owner = excluded.owner, attempt = excluded.attempt,
     main_lane = excluded.main_lane, main_time = excluded.main_time,
@@ -44,13 +44,19 @@ INSERT OR IGNORE INTO terms_$p $rows;
 
 -- name: due_runs
 -- Takes the head of each lane before merging them, so the cost does not grow with the backlog.
-SELECT head.main_time, head.id, '' AS body FROM json_each(:lanes) AS lane CROSS JOIN runs_$p AS head
-WHERE head.rowid IN (
-    SELECT rowid FROM runs_$p
-    WHERE main_lane = lane.value AND (main_time, id) > (:time, :id) AND main_time <= :now
-    ORDER BY main_time, id LIMIT :limit
-)
-ORDER BY head.main_time, head.id LIMIT :limit;
+-- `lanes` is an object that gives each lane's rank.
+SELECT
+    rank, main_time, id, created_at, revision, length(CAST(run.body AS BLOB)) AS part_at,
+    run.body || ifnull(part.body, '') AS body
+FROM (
+    SELECT lane.value AS rank, head.rowid AS place
+    FROM json_each(:lanes) AS lane CROSS JOIN runs_$p AS head
+    WHERE head.rowid IN (
+        SELECT rowid FROM runs_$p WHERE main_lane = lane.key AND main_time <= :now
+        ORDER BY main_time, id LIMIT :limit
+    )
+    ORDER BY lane.value, head.main_time, head.id LIMIT :limit
+) CROSS JOIN runs_$p AS run ON run.rowid = place LEFT JOIN parts_$p AS part ON run_id = id;
 
 -- name: scan_runs
 SELECT $time AS at, id, job, queue, origin, state, expires_at, labels AS body

@@ -1,6 +1,5 @@
 """Follows the store's format while a process runs, and refuses what that format does not allow."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -70,7 +69,7 @@ class StoreFormat:
 
     def guarded(self) -> Store:
         """The store, with `check_writable` before every write."""
-        return cast(Store, _GuardedStore(self._store, self.check_writable))
+        return cast(Store, _GuardedStore(self._store, self))
 
     def require(self, what: str) -> None:
         if self.number < FORMAT_VERSION:
@@ -114,17 +113,18 @@ def upgrade_needed(what: str, found: int) -> Conflict:
 
 
 class _GuardedStore:
-    """Wraps a store, and calls `check` before each write."""
+    """Wraps a store, and checks its format before each write."""
 
-    def __init__(self, store: Store, check: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, store: Store, store_format: StoreFormat) -> None:
         self._store = store
-        self._check = check
+        self._format = store_format
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._store, name)
 
         async def checked(*args: Any, **named: Any) -> Any:
-            await self._check()
+            if not self._format.is_trusted():
+                await self._format.check_writable()
             return await member(*args, **named)
 
         setattr(self, name, checked if name in _WRITES else member)

@@ -179,7 +179,9 @@ class Ledger:
             await self._refuse_format_2(change)
         # Not `else`: that check may have found the store upgraded.
         if store_format.number > 1 and change.runs:
-            change = await self._in_format_2(change)
+            change, deletions = self._in_format_2(change)
+            if deletions:
+                change += await self._news_for_trends(deletions)
         if not await self._commit(change):
             return None
         for write in change.runs:
@@ -192,9 +194,9 @@ class Ledger:
                 self.wakeups.written()
         return change
 
-    async def _in_format_2(self, change: Change) -> Change:
-        """`change` with its runs' error groups and sealed secrets, and with news for trends."""
-        runs, records, now = [], change.records, self.clock()
+    def _in_format_2(self, change: Change) -> tuple[Change, list[Record]]:
+        """`change` with its runs' error groups, sealed secrets and endings; and its deletions."""
+        runs, records, deletions, now = [], change.records, [], self.clock()
         for write in change.runs:
             after = in_format_2(write.before, write.after)
             if self.keyring.ids:
@@ -203,15 +205,18 @@ class Ledger:
                 write = RunWrite(write.before, after)
             write, follow_up = followed_up(write, now)
             runs.append(write)
-            if follow_up is not None and await self._is_news(follow_up):
+            if follow_up is None:
+                continue
+            if follow_up.kind == "deletion":
+                deletions.append(follow_up)
+            else:
                 records += (RecordWrite(None, follow_up),)
-        return Change(tuple(runs), records)
+        return Change(tuple(runs), records), deletions
 
-    async def _is_news(self, follow_up: Record) -> bool:
+    async def _news_for_trends(self, deletions: Sequence[Record]) -> Change:
         """Deleting a run that was counted long ago concerns no trend."""
-        if follow_up.kind != "deletion":
-            return True
-        return follow_up.time > read_progress(await self.record(PROGRESS_KEY)).settled
+        settled = read_progress(await self.record(PROGRESS_KEY)).settled
+        return Change(records=tuple(RecordWrite(None, it) for it in deletions if it.time > settled))
 
     async def _refuse_format_2(self, change: Change) -> None:
         """Keeps out of a format-1 store all that the older release would strip or misread."""
@@ -248,9 +253,10 @@ class Ledger:
         change = effects.change(before, after, released)
         if repair:
             change = effects.rebase(change, [await self.raw_record(w.key) for w in change.records])
-        for more in (firings, also):
-            if more is not None:
-                change += more
+        if firings is not None:
+            change += firings
+        if also is not None:
+            change += also
         if (stored := await self._apply(change)) is None:
             return None
         after = stored.runs[0].after

@@ -5,10 +5,11 @@ from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import lru_cache
 from typing import Any, cast
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
 from jobledger.config.tokens import Caller
+from jobledger.ledger.core.timings import Timings
 from jobledger.model import waiting
 from jobledger.model.errors import StoreUnavailable
 from jobledger.model.run import Run
@@ -126,7 +127,7 @@ class Metrics:
         job = self.job_label(after.job)
         if before is None:
             _series(self.submitted, job).inc()
-        elif cause := waiting.suspension_cause(before, after):
+        elif after.state == "queued" and (cause := waiting.suspension_cause(before, after)):
             self.suspensions.labels(job, cause).inc()
         # A claim that is undone spends no attempt, and is no retry.
         if after.state == "retrying" and (before is None or after.attempt >= before.attempt):
@@ -134,11 +135,9 @@ class Metrics:
         elif after.finished_at is not None:
             _series(self.finished, job, after.state, after.reason or "").inc()
             if (started_at := after.started_at) is not None:
-                due_at = waiting.first_due_at(after)
-                _series(self.run_seconds, job).observe(
-                    max(0, after.finished_at - started_at) / SECOND
-                )
-                _series(self.wait_seconds, job).observe(max(0, started_at - due_at) / SECOND)
+                ran, waited = after.finished_at - started_at, started_at - waiting.first_due_at(after)
+                self.run_seconds.series[job].observe(ran / SECOND if ran > 0 else 0)
+                self.wait_seconds.series[job].observe(waited / SECOND if waited > 0 else 0)
 
     def timed(self, store: Store) -> Store:
         return cast(Store, _TimedStore(store, self))
@@ -146,9 +145,9 @@ class Metrics:
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(f"jobledger_{name}", text, labels, registry=self.registry)
 
-    def _histogram(self, name: str, text: str, label: str, buckets: tuple[float, ...]) -> Histogram:
-        name = f"jobledger_{name}_seconds"
-        return Histogram(name, text, [label], buckets=buckets, registry=self.registry)
+    def _histogram(self, name: str, text: str, label: str, buckets: tuple[float, ...]) -> Timings:
+        self.registry.register(timings := Timings(f"jobledger_{name}_seconds", text, label, buckets))
+        return timings
 
 
 class _OwnJobs(Collector):
@@ -190,7 +189,7 @@ class _TimedStore:
         return member
 
     def _time(self, name: str, call: Callable[..., Awaitable[Any]]) -> Callable[..., Any]:
-        seconds = self._metrics.store_seconds.labels(name)
+        seconds = self._metrics.store_seconds.series[name]
 
         async def timed(*args: Any, **named: Any) -> Any:
             start = time.perf_counter()

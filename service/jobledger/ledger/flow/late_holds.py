@@ -14,6 +14,13 @@ from jobledger.model.errors import Refusal, StoreUnavailable
 from jobledger.model.run import Run
 
 
+def may_be_held(ledger: Ledger, job: Job, run: Run) -> bool:
+    """False for most runs, which then need neither `late_holds` nor `source_holds`."""
+    options = job.options
+    has_source = options.approval or run.approval or run.preview
+    return bool(has_source or options.limited or ledger.pauses.of("job", job.name))
+
+
 async def late_holds(ledger: Ledger, job: Job, run: Run) -> dict[str, Any]:
     """The fields with which a claimed run must be handed back. Empty if it may execute."""
     fields: dict[str, Any] = {}

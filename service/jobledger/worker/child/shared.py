@@ -32,6 +32,7 @@ class Shared:
         self._loggers = loggers
         self._loop = loop
         self._active: dict[int, tuple[JobCall, asyncio.Task[Outcome]]] = {}
+        self._unsent: list[bytes] = []
 
     def serve(self, channel: socket.socket, observing: Observing | None) -> None:
         serving = self._loop.create_task(self._take_orders(channel, observing))
@@ -75,6 +76,15 @@ class Shared:
             retire = self._leftovers.clear()
         elif call.stopping is not None and list_children():
             retire = "was stopped, and may have left a process running"
-        self._answers.write(messages.encode(messages.Done(ticket, outcome, retire)))
-        if not self._active and retire is None:
-            self._leftovers.reset()
+        self._unsent.append(messages.encode(messages.Done(ticket, outcome, retire)))
+        if not self._active:
+            self._write()
+            if retire is None:
+                self._leftovers.reset()
+        elif len(self._unsent) == 1:
+            self._loop.call_soon(self._write)
+
+    def _write(self) -> None:
+        """Attempts that end together are answered in one write."""
+        data, self._unsent = b"".join(self._unsent), []
+        self._answers.write(data)
