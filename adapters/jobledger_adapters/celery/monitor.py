@@ -10,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import msgspec
 from celery.events.event import get_exchange
 from kombu import Consumer, Queue
 
@@ -176,5 +177,9 @@ def _items_of(message: Any) -> list[object]:
     body, parsed = message.body or b"", None
     if message.content_type == "application/json" and len(body) <= limits.BODY_BYTES:
         with contextlib.suppress(ValueError, RecursionError):
-            parsed = json.loads(body)
+            try:
+                parsed = msgspec.json.decode(body)
+            except msgspec.DecodeError:
+                # Celery also writes NaN and lone surrogates, which only this slower one reads.
+                parsed = json.loads(body)
     return parsed if isinstance(parsed, list) else [parsed]

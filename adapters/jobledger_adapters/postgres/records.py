@@ -27,15 +27,15 @@ async def scan(db: Database, kind: RecordKind, span: Span) -> list[Record]:
 
 
 def row(number: int, write: RecordWrite) -> Row:
-    before, after = write.before, write.after
+    before, after, key = write.before, write.after, write.key
     return (
         number,
         before and before.time,
         before and before.revision,
         after and after.time,
         after and after.revision,
-        ":".join(write.key),
-        write.key.kind,
+        ":".join(key),
+        key.kind,
         after and text(after),
     )
 

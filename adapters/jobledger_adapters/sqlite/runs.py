@@ -27,6 +27,7 @@ class _Version(NamedTuple):
 
 _decode_version = json.Decoder(_Version).decode
 
+_NO_LANE = (None, None)
 # For each kind of index but `due`: which runs it holds, and the column of their time.
 _INDEXES = {
     "created": ("TRUE", "created_at"),
@@ -172,12 +173,9 @@ def _row(run: Run) -> tuple[Value, ...]:
         run.expires_at,
         run.worker if run.owner else None,
         run.attempt,
-        main and main.lane,
-        main and main.time,
-        window and window.lane,
-        window and window.time,
-        follow_up and follow_up.lane,
-        follow_up and follow_up.time,
+        *((main.lane, main.time) if main else _NO_LANE),
+        *((window.lane, window.time) if window else _NO_LANE),
+        *((follow_up.lane, follow_up.time) if follow_up else _NO_LANE),
         codec.encode(run.labels).decode(),
         codec.encode_body(run),
     )

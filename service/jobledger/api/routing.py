@@ -9,11 +9,12 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Literal, TypeVar, get_origin, get_type_hints
+from inspect import Parameter, signature
+from typing import Annotated, Any, Literal, TypeVar, cast, get_origin, get_type_hints
 
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from jobledger.api import bodies, memory
 from jobledger.api.problems import Malformed
@@ -34,6 +35,7 @@ RunId = Annotated[str, Path(description="The run's id.")]
 
 # A route keeps its signature, since MCP's tools call it.
 _Endpoint = TypeVar("_Endpoint", bound=Callable[..., Any])
+_Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 _MEANINGS = {
     400: "The body is not JSON.",
@@ -122,8 +124,8 @@ class Route(APIRoute):
         options.update(response_model=None, responses=None)
         super().__init__(path, endpoint, **options)
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
+    def get_route_handler(self) -> _Handler:
+        handle = _with_shortcut(self, super().get_route_handler())
         # A route that does not say what it needs cannot be defined.
         need = (self.openapi_extra or {})[SCOPE_KEY]
         scope = None if need == "any" else need
@@ -162,6 +164,34 @@ class Route(APIRoute):
             return response
 
         return admit
+
+
+def _with_shortcut(route: APIRoute, handle: _Handler) -> _Handler:
+    """Calls the route's function itself if a request has a valid body, and no other parameter.
+
+    FastAPI spends a fifth of a submit's time on finding that its optional parameters are absent.
+    """
+    wanted, hints = route.dependant, get_type_hints(route.endpoint)
+    model, optional = hints.get("body"), (*wanted.query_params, *wanted.header_params)
+    defaults = signature(route.endpoint).parameters
+    if not (isinstance(model, type) and issubclass(model, Input)) or wanted.path_params:
+        return handle
+    if any(defaults[it.name].default is Parameter.empty for it in optional):
+        return handle
+    headers = {it.alias.lower().encode() for it in wanted.header_params}
+
+    async def shortcut(request: Request) -> Response:
+        scope, parsed = request.scope, await request.json()
+        body = None
+        if not scope["query_string"] and headers.isdisjoint(dict(scope["headers"])):
+            # FastAPI then validates it again, so that every refusal is worded in one place.
+            with contextlib.suppress(ValidationError):
+                body = model.model_validate(parsed)
+        if body is None:
+            return await handle(request)
+        return cast(Response, await route.endpoint(request=request, body=body))
+
+    return shortcut
 
 
 def _list_parameters(endpoint: Callable[..., Any]) -> set[str]:

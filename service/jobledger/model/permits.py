@@ -6,6 +6,7 @@ out, and is rewritten in the change that grants one, so two replicas cannot both
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from msgspec import Raw, field, json
 from msgspec.structs import replace
@@ -109,6 +110,7 @@ def with_permit(run: Run) -> Run:
     return replace(run, permit=run.created_at + run.revision)
 
 
+@lru_cache(maxsize=1024)
 def limits_key(job: str) -> RecordKey:
     return RecordKey("limits", digest(job))
 

@@ -148,7 +148,9 @@ class Executor:
         job = self._ledger.deployment.catalog.jobs[run.job] if supply.admits_run(run) else None
         pool, attempt = supply.pool, Attempt(self._ledger, run, job)
         # With a name and a loop, it need not make up the one or look for the other.
-        task = asyncio.Task(attempt.execute(pool, pool.take(), self._pacer), loop=self._loop, name=run.id)
+        task = asyncio.Task(
+            attempt.execute(pool, pool.take(), self._pacer), loop=self._loop, name=run.id
+        )
         self._attempts[task] = attempt
         task.add_done_callback(self._forget)
         return task

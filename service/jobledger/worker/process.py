@@ -228,9 +228,8 @@ class Child(asyncio.Protocol):
 
     def _send(self, message: messages.Message) -> None:
         self._unsent.append(messages.encode(message))
-        if not self.shared:
-            self._write()
-        elif len(self._unsent) == 1:
+        # A write may hand the CPU to the child, so the attempts of one claim are prepared first.
+        if len(self._unsent) == 1:
             self._loop.call_soon(self._write)
 
     def _write(self) -> None:

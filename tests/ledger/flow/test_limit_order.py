@@ -39,7 +39,7 @@ async def test_an_unreadable_run_does_not_hold_up_its_line(new_ledger, address):
 
 
 @on_sqlite
-async def test_a_new_run_does_not_pass_one_that_the_sweep_has_yet_to_hear_of(new_ledger):
+async def test_a_new_run_does_not_pass_one_that_the_sweep_has_yet_to_hear_of(new_ledger, clock):
     ledger = await with_options(new_ledger, max_running=1)
     first = await add(ledger)
     await start_all(ledger)
@@ -47,6 +47,8 @@ async def test_a_new_run_does_not_pass_one_that_the_sweep_has_yet_to_hear_of(new
     returned = [read_wakeup(it) for it in await records(ledger, "wakeup")]
     second = await add(ledger)
     await admit(ledger, "add", first.limit_key, returned)
+    # However long the sweep stays away.
+    clock.advance(3600)
 
     await add(ledger)
 

@@ -6,9 +6,10 @@ local LARGE = 16384
 local ids, words = unpack(args)
 local passed = {}
 for i, key in ipairs(keys_of('run:', ids)) do
-  local passes = call('STRLEN', key) > LARGE
-  if not passes then
-    local body = string.lower(call('GET', key) or '')
+  local size = call('STRLEN', key)
+  local passes = size > LARGE
+  if not passes and size > 0 then
+    local body = string.lower(call('GET', key))
     for _, word in ipairs(words) do passes = passes or string.find(body, word, 1, true) end
   end
   if passes then passed[#passed + 1] = ids[i] end

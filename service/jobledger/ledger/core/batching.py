@@ -39,6 +39,16 @@ class Batcher(Generic[T, R]):
             self._senders.add(loop.create_task(self._send()))
         return future
 
+    async def all(self, items: Iterable[T]) -> list[R]:
+        """The answers for several items. `asyncio.gather` would add a callback to each."""
+        futures = list(map(self, items))
+        try:
+            return [await future for future in futures]
+        except BaseException:
+            for future in futures:
+                future.cancel()
+            raise
+
     async def _send(self) -> None:
         self._sender_pending = False
         try:

@@ -18,6 +18,8 @@ class WakeupHints:
         self._clock = clock
         self._written = asyncio.Event()
         self._times: list[int] = []
+        # This process's sweep has found no wake-up left from before this time.
+        self.swept_until = 0
 
     def written(self) -> None:
         """Notes that this process has written a wake-up."""

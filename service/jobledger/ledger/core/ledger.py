@@ -1,6 +1,5 @@
 """Reads and writes runs and small records for every use case."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
@@ -32,7 +31,7 @@ from jobledger.model.rows import CHANGE_ROWS, rows_of
 from jobledger.model.run import Run
 from jobledger.model.text import storable
 from jobledger.model.times import Clock
-from jobledger.model.trends.endings import followed_up
+from jobledger.model.trends.endings import Ending, first_endings, followed_up
 from jobledger.model.trends.progress import PROGRESS_KEY, read_progress
 from jobledger.model.unreadable import Unreadable
 from jobledger.model.upgrades import format_2_feature, in_format_2
@@ -120,8 +119,7 @@ class Ledger:
 
     async def readable(self, run_ids: Iterable[str]) -> list[Run]:
         """Those of these runs that exist and are not damaged, in order."""
-        found = await asyncio.gather(*map(self._find, run_ids))
-        return [run for run in found if isinstance(run, Run)]
+        return [run for run in await self._find.all(run_ids) if isinstance(run, Run)]
 
     async def record(self, key: RecordKey) -> Record | None:
         """Reads a small record, or None if there is none.
@@ -132,7 +130,7 @@ class Ledger:
 
     async def records(self, *keys: RecordKey) -> list[Record | None]:
         """`record` for several keys, in one call to the store."""
-        return list(map(self._checked, await asyncio.gather(*map(self.raw_record, keys))))
+        return list(map(self._checked, await self.raw_record.all(keys)))
 
     def _checked(self, record: Record | None) -> Record | None:
         if record is not None and record.kind in BODY_TYPES:
@@ -146,7 +144,9 @@ class Ledger:
         return await self._has_wakeups(None)
 
     async def _look_for_wakeups(self, askers: Sequence[None]) -> list[bool]:
-        return [bool(await self.store.scan_records("wakeup", Span(1)))] * len(askers)
+        # PostgreSQL would step over the entry of every wake-up since its last vacuum.
+        unswept = Span(1, since=self.wakeups.swept_until)
+        return [bool(await self.store.scan_records("wakeup", unswept))] * len(askers)
 
     async def get(self, run_id: str) -> Run:
         """Reads a run that a caller has named, or raises `NotFound`."""
@@ -196,7 +196,7 @@ class Ledger:
 
     def _in_format_2(self, change: Change) -> tuple[Change, list[Record]]:
         """`change` with its runs' error groups, sealed secrets and endings; and its deletions."""
-        runs, records, deletions, now = [], change.records, [], self.clock()
+        runs, records, endings, deletions, now = [], change.records, [], [], self.clock()
         for write in change.runs:
             after = in_format_2(write.before, write.after)
             if self.keyring.ids:
@@ -207,10 +207,14 @@ class Ledger:
             runs.append(write)
             if follow_up is None:
                 continue
-            if follow_up.kind == "deletion":
+            if isinstance(follow_up, Ending):
+                endings.append(follow_up)
+            elif follow_up.kind == "deletion":
                 deletions.append(follow_up)
             else:
                 records += (RecordWrite(None, follow_up),)
+        if endings:
+            records += (RecordWrite(None, first_endings(endings, now)),)
         return Change(tuple(runs), records), deletions
 
     async def _news_for_trends(self, deletions: Sequence[Record]) -> Change:

@@ -135,7 +135,10 @@ class Metrics:
         elif after.finished_at is not None:
             _series(self.finished, job, after.state, after.reason or "").inc()
             if (started_at := after.started_at) is not None:
-                ran, waited = after.finished_at - started_at, started_at - waiting.first_due_at(after)
+                ran, waited = (
+                    after.finished_at - started_at,
+                    started_at - waiting.first_due_at(after),
+                )
                 self.run_seconds.series[job].observe(ran / SECOND if ran > 0 else 0)
                 self.wait_seconds.series[job].observe(waited / SECOND if waited > 0 else 0)
 
@@ -146,7 +149,9 @@ class Metrics:
         return Counter(f"jobledger_{name}", text, labels, registry=self.registry)
 
     def _histogram(self, name: str, text: str, label: str, buckets: tuple[float, ...]) -> Timings:
-        self.registry.register(timings := Timings(f"jobledger_{name}_seconds", text, label, buckets))
+        self.registry.register(
+            timings := Timings(f"jobledger_{name}_seconds", text, label, buckets)
+        )
         return timings
 
 

@@ -7,7 +7,7 @@ is until an operator repairs or discards it.
 
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, Protocol, TypeVar, cast, get_args
 
 from msgspec import Raw, json
@@ -146,7 +146,7 @@ class SetAside:
 
     def check_record(self, record: Record) -> Record | Unreadable:
         try:
-            json.decode(record.body, type=BODY_TYPES.get(record.kind, Raw))
+            _decoder(record.kind).decode(record.body)
         except DECODE_ERRORS as error:
             cause = error if len(record.body) else "it is damaged"
             return self.note(Unreadable(*record.key, cause, record.time, record.revision))
@@ -223,6 +223,11 @@ class _Readable:
         self._aside.note(entry)
         [run] = await self.get_runs([entry.id], self._clock())
         return summary(run, entry.time) if run else None
+
+
+@cache
+def _decoder(kind: RecordKind) -> json.Decoder[Any]:
+    return json.Decoder(BODY_TYPES.get(kind, Raw))
 
 
 async def _filled(

@@ -4,9 +4,9 @@ Any number of replicas may sweep at once, since every step is conditional and ca
 """
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Awaitable, Sequence
-from contextlib import suppress
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from jobledger.ledger.core.ledger import Ledger
@@ -37,6 +37,8 @@ from jobledger.model.wakeups import (
 # Each makes several calls, and a store's time limit includes the wait for a connection.
 _GROUPS_AT_ONCE = 100
 _LEFT_TO_WRITER_SECONDS = 0.2
+# A wake-up gets its time before it is written.
+_WRITE_SECONDS = 1
 
 
 class Waker:
@@ -63,15 +65,17 @@ class Waker:
         until = MAX_TIME if self._has_own else later(now, -_LEFT_TO_WRITER_SECONDS)
         self._has_own = False
         async for records in sweep_records(ledger, "wakeup", Span(BATCH_ITEMS, until=until)):
-            failures += await _each([self._act(group) for group in _groups(records)])
+            failures += await _each(partial(self._act, group) for group in _groups(records))
+        if not (failures or self._has_own):
+            ledger.wakeups.swept_until = later(now, -_WRITE_SECONDS)
         if ledger.wakeups.take_due(now) or now >= self._poll_at:
             self._poll_at = later(now, self._poll_seconds / 2)
             due = Span(BATCH_ITEMS, until=now)
             async for records in sweep_records(ledger, "permits", due):
-                failures += await _each([self._look_at_key(it) for it in records])
+                failures += await _each(partial(self._look_at_key, it) for it in records)
             async for entries in sweep(ledger, Index("due", ALARM), due):
-                failures += await _each([self._sound_alarm(it.id) for it in entries])
-            failures += await _each([digests.send_digests(ledger, now)])
+                failures += await _each(partial(self._sound_alarm, it.id) for it in entries)
+            failures += await _each([partial(digests.send_digests, ledger, now)])
         if failures:
             raise failures[0]
 
@@ -134,15 +138,19 @@ def _groups(records: Sequence[Record]) -> list[list[tuple[Record, Wakeup]]]:
     return list(groups.values())
 
 
-async def _each(steps: Sequence[Awaitable[None]]) -> list[BaseException]:
+async def _each(steps: Iterable[Callable[[], Awaitable[None]]]) -> list[BaseException]:
     """Takes all the steps, and gives the failures, so that one failure starves no other step."""
-    turns = asyncio.Semaphore(_GROUPS_AT_ONCE)
+    left, failures = deque(steps), list[BaseException]()
 
-    async def take(step: Awaitable[None]) -> None:
-        async with turns:
-            # The record has been logged. Its wake-up stays until it is repaired or discarded.
-            with suppress(Unreadable):
-                await step
+    async def take_turns() -> None:
+        while left:
+            try:
+                await left.popleft()()
+            except Unreadable:
+                # The record has been logged. Its wake-up stays until it is repaired or discarded.
+                continue
+            except Exception as error:
+                failures.append(error)
 
-    outcomes = await asyncio.gather(*map(take, steps), return_exceptions=True)
-    return [outcome for outcome in outcomes if outcome is not None]
+    await asyncio.gather(*(take_turns() for _ in range(min(len(left), _GROUPS_AT_ONCE))))
+    return failures

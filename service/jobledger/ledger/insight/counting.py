@@ -76,7 +76,8 @@ class Counter:
         if len(await store.scan_runs(_FINISHED, last_second)) == BUSY_RUNS:
             return True
         # The index has a reported run at its sender's time, which in a backlog is long past.
-        return len(await store.scan_records("ending", last_second)) == BUSY_RUNS
+        records = await store.scan_records("ending", last_second)
+        return sum(read_follow_up(it.body).runs for it in records) >= BUSY_RUNS
 
 
 async def count_runs(ledger: Ledger) -> None:
@@ -130,11 +131,15 @@ class _Step:
         self._now = now
 
     async def count_follow_ups(self) -> bool:
-        records = await self._ledger.store.scan_records("ending", Span(BATCH, until=self._now))
-        endings = []
-        for record in reversed(records):
-            it = read_follow_up(record.body)
-            endings += [(ending, n) for ending, n in ((it.old, -1), (it.new, 1)) if ending]
+        records: list[Record] = []
+        endings: list[tuple[Ending, int]] = []
+        room = BATCH
+        for record in await self._ledger.store.scan_records("ending", Span(BATCH, until=self._now)):
+            if (room := room - (it := read_follow_up(record.body)).runs) < 0:
+                break
+            records.append(record)
+            steps = (it.old, -1), (it.new, 1), *((ending, 1) for ending in it.more)
+            endings[:0] = [(ending, n) for ending, n in steps if ending]
         if records:
             await self._commit(self._progress, endings, records)
         return bool(records)

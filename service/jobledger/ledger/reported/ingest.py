@@ -6,6 +6,7 @@ Duplicates are folded too, so a sender that repeats a batch makes up for a crash
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, compress
@@ -21,6 +22,7 @@ from jobledger.ledger.core.conflicts import Conflicts
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.workers import update_worker
 from jobledger.ledger.reported import celery_logs, reporters
+from jobledger.ledger.reported.grouping import write_in_groups
 from jobledger.model import limits
 from jobledger.model.errors import Refusal
 from jobledger.model.indexes import Span
@@ -190,12 +192,16 @@ async def _read_runs(
 ) -> tuple[dict[str, Run | None], int]:
     """The runs of as many of the first events as fit in memory together, and how many those are."""
     named = [it.event.run_id for it in parsed_events]
-    ids = [id for id in dict.fromkeys(named) if id is not None]
-    runs: dict[str, Run | None] = {}
-    room = paging.PAGE_BYTES
+    runs: dict[str, Run | None] = {id: None for id in named if id is not None}
+    ids, room = list(runs), paging.PAGE_BYTES
+    if len(ids) > _RUNS_PER_READ:
+        # In a backlog most runs are new, and one call tells which: every body holds a brace.
+        stored = set(await ledger.store.sift_runs(ids, ["{"]))
+        ids = [id for id in ids if id in stored]
     for first in range(0, len(ids), _RUNS_PER_READ):
         if room <= 0:
-            return runs, named.index(ids[first])
+            count = named.index(ids[first])
+            return {id: runs[id] for id in named[:count] if id is not None}, count
         part = ids[first : first + _RUNS_PER_READ]
         found = await ledger.store.get_runs(part, ledger.clock())
         runs.update(zip(part, found, strict=True))
@@ -246,15 +252,24 @@ async def _store(
             as_stored = new or (event.id is None and event.time == event.timestamp)
             (sure if as_stored else doubtful)[event.run_id].append(parsed)
 
-    async def fold_into(id: str) -> bool:
-        try:
-            return await _fold(ledger, id, runs[id], sure[id], doubtful.get(id, ()), suppress_rules)
-        except Unreadable:
-            # Its events are kept, and the other runs of the batch are not held up.
-            return False
+    folds = {
+        id: folded
+        for id, events in sure.items()
+        if id not in doubtful
+        and (folded := fold_now(ledger, runs[id], events, suppress_rules=suppress_rules))
+    }
+    there = {id for id in sure if runs[id] is not None}
+    written = await write_in_groups(ledger, ((runs[id], *it) for id, it in folds.items()))
 
-    there = await asyncio.gather(*map(fold_into, sure))
-    return list(compress(sure, there))
+    async def fold_alone(id: str) -> None:
+        events, exists = (sure[id], doubtful.get(id, ())), False
+        # Its events are kept, and the other runs of the batch are not held up.
+        with suppress(Unreadable):
+            exists = await _fold(ledger, id, runs[id], *events, suppress_rules, folds.get(id))
+        (there.add if exists else there.discard)(id)
+
+    await asyncio.gather(*(fold_alone(id) for id in (*folds, *doubtful) if id not in written))
+    return [id for id in sure if id in there or id in written]
 
 
 async def _fold(
@@ -264,16 +279,18 @@ async def _fold(
     parsed_events: Sequence[ParsedEvent],
     doubtful: Sequence[ParsedEvent],
     suppress_rules: bool,
+    folded: tuple[Run, bool] | None = None,
 ) -> bool:
-    """Whether the run exists afterwards."""
+    """Whether the run exists afterwards. `folded` is the first fold, if that is done already."""
     if doubtful and fold(run, doubtful) is not None:
         parsed_events = [*parsed_events, *await _as_stored(ledger, id, doubtful)]
     spent: tuple[str, ...] = ()
     conflicts = Conflicts()
     while run is None or not run.executed:
-        if (folded := fold_now(ledger, run, parsed_events, suppress_rules=suppress_rules)) is None:
+        folded = folded or fold_now(ledger, run, parsed_events, suppress_rules=suppress_rules)
+        if folded is None:
             return run is not None
-        after, fires = folded
+        (after, fires), folded = folded, None
         if spent:
             after = replace(after, fired=tuple(dict.fromkeys((*after.fired, *spent))))
         # A late outcome may find that the guard was released, and is no longer this run's.

@@ -5,6 +5,7 @@ run that the index cannot be trusted for gets a follow-up record in the same cha
 """
 
 import secrets
+from collections.abc import Sequence
 
 from msgspec import Raw, json
 from msgspec.structs import replace
@@ -50,6 +51,12 @@ class FollowUp(Stored, frozen=True):
 
     old: Ending | None = None
     new: Ending | None = None
+    # Of other runs that were written in the same change, and had not been counted before.
+    more: tuple[Ending, ...] = ()
+
+    @property
+    def runs(self) -> int:
+        return 1 + len(self.more)
 
 
 read_follow_up = json.Decoder(FollowUp).decode
@@ -78,17 +85,19 @@ def expires_early(finished_at: int, expires_at: int | None) -> bool:
     return expires_at is not None and expires_at - finished_at < _SHORTEST_KEPT
 
 
-def followed_up(write: RunWrite, now: int) -> tuple[RunWrite, Record | None]:
-    """A write of format 2 as it must be stored, and the follow-up record that goes with it."""
+def followed_up(write: RunWrite, now: int) -> tuple[RunWrite, Record | Ending | None]:
+    """A write of format 2 as it must be stored, and the follow-up record that goes with it.
+
+    A run's first ending has none of its own: give those of a change to `first_endings`.
+    """
     before, after = write.before, write.after
     if after.preview:
         return write, None
     if before is not None and before.finished_at is not None and counts_from_index(before):
         if after.expires_at != 0:
             return write, None
-        return write, _record(
-            "deletion", FollowUp(new=ending_of(before)), after, before.finished_at
-        )
+        gone = FollowUp(new=ending_of(before))
+        return write, _record("deletion", gone, after.revision, before.finished_at)
     if not after.counted_apart:
         # A run of format 1 that is deleted before `upgrade` reaches it enters no trend.
         if (
@@ -100,7 +109,13 @@ def followed_up(write: RunWrite, now: int) -> tuple[RunWrite, Record | None]:
         write = RunWrite(before, replace(after, counted_apart=True))
     old = ending_of(before) if before is not None and before.counted_apart else None
     new = ending_of(after)
-    return write, None if old == new else _record("ending", FollowUp(old, new), after, now)
+    if old is None:
+        return write, new
+    return write, None if old == new else _record("ending", FollowUp(old, new), after.revision, now)
+
+
+def first_endings(endings: Sequence[Ending], now: int) -> Record:
+    return _record("ending", FollowUp(None, endings[0], tuple(endings[1:])), 0, now)
 
 
 def _ends_plainly(write: RunWrite, finished_at: int, now: int) -> bool:
@@ -114,8 +129,8 @@ def _ends_plainly(write: RunWrite, finished_at: int, now: int) -> bool:
     )
 
 
-def _record(kind: RecordKind, body: FollowUp, run: Run, time: int) -> Record:
+def _record(kind: RecordKind, body: FollowUp, revision: int, time: int) -> Record:
     """A follow-up record. Its id is unique, even if the run is deleted and reported again."""
     # The revision comes first, to order the follow-ups that a run gets in one microsecond.
-    id = f"{run.revision % 16**8:08x}{secrets.token_hex(12)}"
+    id = f"{revision % 16**8:08x}{secrets.token_hex(12)}"
     return Record(kind, id, time, 1, Raw(json.encode(body)))
