@@ -86,8 +86,8 @@ class Attempt:
             self._child = None
             if child is not None:
                 pool.give_back(child)
-        if not pool.shared:
-            await pacer.turn()
+        # Either way the claim for its slot goes first, and the store works on that meanwhile.
+        await (asyncio.sleep(0) if pool.shared else pacer.turn())
         if not self._lease.lost:
             await (self._hand_back(holds) if outcome is None else self._finish(outcome))
         # It refers back to this object, and would keep both in memory until a rare collection.
