@@ -15,6 +15,8 @@ from tests.drill.world import World
 _SECONDS_A_FAULT = 3
 # A drill with more runs than this is large.
 _SMALL = 10_000
+# The largest drills have longer pauses between faults, or would spend most of their time in them.
+_RUNS_A_CALM_SECOND = 25_000
 
 
 class Shape(NamedTuple):
@@ -43,6 +45,7 @@ def drill(
     """Each fault of the store, or of `only`, strikes at least `rounds` times in a seeded order."""
     dice, struck, possible = random.Random(seed), Counter(), only or faults.of(kind)
     shape, start = _LARGE_SHAPE if runs > _SMALL else _SMALL_SHAPE, time.monotonic()
+    calm_seconds = max(shape.calm_seconds, runs / _RUNS_A_CALM_SECOND)
 
     def tell(news):
         show(f"{time.monotonic() - start:4.0f} s: {news}")
@@ -65,7 +68,7 @@ def drill(
                 ):
                     fault(world, clients, dice)
                 struck.update(names)
-                time.sleep(dice.uniform(1 / 3, 1) * shape.calm_seconds)
+                time.sleep(dice.uniform(1 / 3, 1) * calm_seconds)
             loading.result()
         _let_it_settle(clients, patience)
         tell("checking")

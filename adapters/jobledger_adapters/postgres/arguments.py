@@ -45,8 +45,11 @@ def columns(rows: Sequence[Row], *, numbers: int, texts: int) -> list[Argument]:
     """An array for each column of rows that hold numbers first, and then texts."""
     arrays = list(zip(*rows, strict=True)) or [()] * (numbers + texts)
     literals = [Numbers(f"{{{json.encode(array)[1:-1].decode()}}}") for array in arrays[:numbers]]
-    rest = arrays[numbers:]
-    return [*literals, *(map(Texts.of, rest) if len(rows) > _FEW_ROWS else rest)]
+    return [*literals, *map(text_array, arrays[numbers:])]
+
+
+def text_array(items: Sequence[str | None]) -> Argument:
+    return Texts.of(items) if len(items) > _FEW_ROWS else items
 
 
 @lru_cache(maxsize=256)

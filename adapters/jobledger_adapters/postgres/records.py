@@ -8,7 +8,7 @@ from typing import cast
 from jobledger.model import codec
 from jobledger.model.changes import Record, RecordKey, RecordKind, RecordWrite
 from jobledger.model.indexes import Span
-from jobledger_adapters.postgres.arguments import Argument, Row, columns, text
+from jobledger_adapters.postgres.arguments import Argument, Row, columns, text, text_array
 from jobledger_adapters.postgres.connection import Database
 
 # How many of a row's columns are numbers, and how many texts. The first text is the key.
@@ -16,7 +16,7 @@ _NUMBERS, _TEXTS = 5, 3
 
 
 async def get(db: Database, keys: Sequence[RecordKey]) -> list[Record | None]:
-    rows = await db.call("read_records", [":".join(key) for key in keys])
+    rows = await db.call("read_records", text_array([":".join(key) for key in keys]))
     found = {record.key: record for record in starmap(_read, rows)}
     return [found.get(key) for key in keys]
 

@@ -13,7 +13,14 @@ from jobledger.model.run import Claim, Run
 from jobledger.model.terms import changed_terms
 from jobledger.model.unreadable import Unreadable
 from jobledger_adapters.postgres import records
-from jobledger_adapters.postgres.arguments import CALL_BYTES, Argument, Row, columns, text
+from jobledger_adapters.postgres.arguments import (
+    CALL_BYTES,
+    Argument,
+    Row,
+    columns,
+    text,
+    text_array,
+)
 from jobledger_adapters.postgres.connection import Database
 
 # How many of a row's columns are numbers, and how many texts. The first text is the key.
@@ -67,13 +74,15 @@ class _Call:
 
 
 async def get(db: Database, ids: Sequence[str], now: int) -> list[Run | Unreadable | None]:
-    found = {row[0]: codec.read_run(*row) for row in await db.call("read_runs", list(ids), now)}
+    found = {
+        row[0]: codec.read_run(*row) for row in await db.call("read_runs", text_array(ids), now)
+    }
     return [found.get(id) for id in ids]
 
 
 async def sift(db: Database, ids: Sequence[str], words: Sequence[str]) -> list[str]:
     patterns = ["%" + word.replace("%", r"\%").replace("_", r"\_") + "%" for word in words]
-    return [id for (id,) in await db.call("sift_runs", list(ids), patterns)]
+    return [id for (id,) in await db.call("sift_runs", text_array(ids), patterns)]
 
 
 async def commit(db: Database, changes: Sequence[Change], now: int) -> list[bool]:

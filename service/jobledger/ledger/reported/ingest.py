@@ -124,7 +124,8 @@ async def ingest(
     now = ledger.clock() if received_at is None else received_at
     outcome = Ingested(0, 0, [], [])
 
-    async def ingest_slice(first: int) -> tuple[list[tuple[int, ParsedEvent]], list[str]]:
+    async def ingest_slice(first: int) -> tuple[list[ParsedEvent], list[str]]:
+        """Returns the stored events that tell of workers, and the ids of the runs."""
         nonlocal now
         numbered: list[tuple[int, ParsedEvent]] = []
         for index, item in enumerate(sent[first : first + limits.BATCH_ITEMS], first):
@@ -137,7 +138,7 @@ async def ingest(
                 numbered.append((index, parsed))
                 # Events that have no time of their own keep the order of their batch.
                 now += parsed.event.timestamp is None
-        stored, run_ids = [], []
+        of_workers, run_ids = list[ParsedEvent](), list[str]()
         while numbered:
             runs, count = await _read_runs(ledger, [it for _, it in numbered])
             part, numbered = numbered[:count], numbered[count:]
@@ -145,8 +146,8 @@ async def ingest(
                 part = await _allowed(ledger, caller, part, runs, outcome)
                 runs = {id: runs[id] for _, it in part if (id := it.event.run_id) is not None}
             run_ids += await _store(ledger, part, runs, outcome, suppress_rules)
-            stored += part
-        return stored, run_ids
+            of_workers += (it for _, it in part if it.event.type in celery_workers.TYPES)
+        return of_workers, run_ids
 
     # Only a broker's backlog and an import are longer than one slice.
     slices = await overlapped(map(ingest_slice, range(0, len(sent), limits.BATCH_ITEMS)))
@@ -324,14 +325,11 @@ async def _clear_way(ledger: Ledger, run: Run) -> tuple[str, ...]:
     return tuple(firing.labels["automation"] for firing in earlier if firing is not None)
 
 
-async def _hear_workers(
-    ledger: Ledger, numbered: Iterable[tuple[int, ParsedEvent]], monitored: bool
-) -> None:
+async def _hear_workers(ledger: Ledger, told: Iterable[ParsedEvent], monitored: bool) -> None:
     heard: dict[str, list[ParsedEvent]] = defaultdict(list)
-    for _, parsed in numbered:
-        event = parsed.event
-        if event.type in celery_workers.TYPES and event.source == celery_events.SOURCE:
-            heard[event.worker or ""].append(parsed)
+    for parsed in told:
+        if parsed.event.source == celery_events.SOURCE:
+            heard[parsed.event.worker or ""].append(parsed)
     lease = ledger.settings.lease_seconds
     decide = partial(celery_workers.fold, lease_seconds=lease, monitored=monitored)
 
