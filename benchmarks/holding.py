@@ -35,16 +35,17 @@ def held(lab, rounds):
 
 
 def limited(lab, rounds):
-    count, jobs = lab.size(10_000), ("limited_plain", "free_plain", "limited", "free")
-    plain, free_plain, ours, free, dbos = interleaved(
+    count, fewer = lab.size(10_000), lab.size(4000)
+    ours, free, plain, free_plain, dbos = interleaved(
         rounds,
-        *(partial(_drain_keys, lab, job, count) for job in jobs),
+        *(partial(_drain_keys, lab, job, count) for job in ("limited", "free")),
+        *(partial(_drain_keys, lab, job, fewer) for job in ("limited_plain", "free_plain")),
         partial(_drain_dbos, lab, lab.size(1000)),
     )
-    work = f"drain {count:,} runs over {_KEYS} keys, one at a time for each, PostgreSQL"
-    yield Row(work, "runs/s", plain, "no limit", free_plain, 1 / 3)
-    yield Row("the same, `shared` async jobs", "runs/s", ours, "no limit", free, 1 / 3)
-    yield Row("the same", "runs/s", ours, f"DBOS, {lab.size(1000):,} runs", dbos, 1)
+    work = f"drain {count:,} `shared` runs over {_KEYS} keys, one at a time for each, PostgreSQL"
+    yield Row(work, "runs/s", ours, "no limit", free, 1 / 3)
+    yield Row("", "runs/s", ours, f"DBOS, {lab.size(1000):,} runs", dbos, 1)
+    yield Row(f"the same, {fewer:,} plain runs", "runs/s", plain, "no limit", free_plain, 1 / 3)
 
 
 def fan_in(lab, rounds):
