@@ -88,7 +88,9 @@ async def test_a_manifest_entry_cannot_run_again_after_its_history_has_expired(
 
     [entry] = (await api.get("/v1/manifest")).json()["items"]
 
-    assert fresh == entry | {"can_run": True, "guard": None, "changed": None, "can_release": False}
+    unused = {"can_run": True, "guard": None, "changed": None, "can_release": False}
+    assert fresh == entry | unused | {"actions": ["run"]}
+    assert entry["actions"] == ["release"]
     assert (run["origin"], run["params"]) == ("manifest", {"a": 2**63 - 1})
     assert (entry["can_run"], entry["run"]) == (False, None)
     assert (entry["guard"]["key"], entry["guard"]["outcome"]) == ("manifest:fix/1 é", "succeeded")
@@ -100,7 +102,9 @@ async def test_a_release_allows_exactly_one_more_run_and_stays_on_record(api, le
     assert (await api.post("/v1/guards/release", json=release)).status_code == 404
     first = await submit(api, **ONCE)
     assert (await api.post("/v1/guards/release", json=release)).json()["code"] == "run_unfinished"
+    assert not (await all_pages(api, "/v1/guards"))[0]["can_release"]
     await finish(ledger, *await start(ledger), "error")
+    assert (await all_pages(api, "/v1/guards"))[0]["can_release"]
 
     for _ in range(2):
         assert (await api.post("/v1/guards/release", json=release)).json()["released"]
@@ -135,3 +139,16 @@ async def test_a_run_finishes_and_restores_its_guard_if_the_store_lost_its_recor
 
     assert (await finish(ledger, *await start(ledger))).state == "succeeded"
     assert [guard["outcome"] for guard in await all_pages(api, "/v1/guards")] == ["succeeded"]
+
+
+@on_sqlite
+async def test_a_guard_whose_unfinished_run_is_gone_can_be_released(api, clock):
+    await api.post("/v1/guards/take", json={"key": "k", "job": "migrate"})
+    clock.advance(days=400)
+    await api.post("/v1/prune", json={"event_days": 1})
+    assert await all_pages(api, "/v1/runs") == []
+
+    [guard] = await all_pages(api, "/v1/guards")
+
+    assert (guard["outcome"], guard["can_release"]) == (None, True)
+    assert (await api.post("/v1/guards/release", json={"key": "k", "reason": "lost"})).is_success

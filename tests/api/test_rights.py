@@ -1,9 +1,11 @@
 import pytest
 
-from jobledger.config.tokens import Caller, Grant
+from jobledger.config.tokens import ALL_SCOPES, Caller, Grant
 from jobledger.ledger.core import listing, paging
 from jobledger.ledger.core.paging import PageRequest
-from jobledger.ledger.runs import actions, cancel, submit
+from jobledger.ledger.flow import schedule
+from jobledger.ledger.insight import rules, trends
+from jobledger.ledger.runs import actions, cancel, guards, submit
 from jobledger.model.builtin import BULK_JOB
 from jobledger.model.errors import Forbidden
 from jobledger.model.ids import idempotent_id, job_key
@@ -43,6 +45,33 @@ async def test_grants_add_up_without_widening_each_other(ledger):
         await cancel.cancel(ledger, foreign.id, caller)
     with pytest.raises(Forbidden):
         await submit.submit(ledger, submit.Request(foreign.job), caller)
+
+
+@on_sqlite
+async def test_lists_say_job_by_job_what_the_caller_may_do(ledger):
+    grants = Grant(frozenset({"read"})), Grant(ALL_SCOPES, (f"{OWN}.*",))
+    caller, root = Caller.named("ann", *grants), api_for(ledger, "root")
+    assert [it.actions for it in await guards.list_manifest(ledger, caller)] == [["run"], []]
+    for team in TEAMS:
+        await post(root, f"/v1/manifest/{team}/run")
+        await teams.fail_all(ledger, team)
+    jobs = f"{OWN}.task", f"{OWN}.elsewhere", f"{FOREIGN}.task"
+    events = [{"type": "run.failed", "run_id": it, "job": it} for it in jobs]
+    await post(root, "/v1/events", events=events)
+    await teams.count(ledger)
+
+    assert [it.actions for it in await guards.list_manifest(ledger, caller)] == [["release"], []]
+    used = (await guards.list_guards(ledger, caller, PageRequest(limit=2))).items
+    releasable = {it.job: (await guards.show(ledger, caller, it)).can_release for it in used}
+    assert releasable == {f"{OWN}.job": True, f"{FOREIGN}.job": False}
+    for listed in (schedule.list_schedules, rules.list_rules):
+        assert [it.can_pause for it in await listed(ledger, caller)] == [True, False]
+    groups = (await trends.error_groups(ledger, caller)).items
+    assert len(groups) == 5
+    assert {it.job for it in groups if it.can_rerun} == {f"{OWN}.job", f"{OWN}.task"}
+    for name, allowed in (("reader", False), (OWN, True)):
+        job = (await api_for(ledger, name).get("/v1/jobs")).json()["items"][0]
+        assert (job["can_run"], job["can_pause"]) == (allowed, allowed)
 
 
 async def test_a_list_of_few_jobs_equals_a_filtered_list_and_reads_no_foreign_entry(

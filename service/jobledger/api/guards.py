@@ -1,5 +1,6 @@
 """Routes for the manifest and for guards."""
 
+import asyncio
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -70,8 +71,10 @@ async def list_manifest(request: ApiRequest) -> Response:
 @group.add("GET", "/v1/guards", "read", GuardPage)
 async def list_guards(request: ApiRequest, query: Annotated[GuardQuery, Query()]) -> Response:
     """The run-once keys that were used, newest first."""
-    page = await guards.list_guards(request.ledger, request.caller, query.page_request(), query.key)
-    return answer(GuardPage([views.Guard.of(guard) for guard in page.items], page.next_cursor))
+    ledger, caller = request.ledger, request.caller
+    page = await guards.list_guards(ledger, caller, query.page_request(), query.key)
+    items = await asyncio.gather(*(guards.show(ledger, caller, guard) for guard in page.items))
+    return answer(GuardPage(items, page.next_cursor))
 
 
 @group.add("POST", "/v1/guards/take", "run", views.Guard, problems=(*WITH_BODY, 409))

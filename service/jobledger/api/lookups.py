@@ -8,7 +8,7 @@ from pydantic import Field
 
 from jobledger.api.routing import ApiRequest, Input, answer, routes
 from jobledger.config.deployment import Deployment
-from jobledger.config.tokens import Scope
+from jobledger.config.tokens import Caller, Scope
 from jobledger.jobs import catalog
 from jobledger.ledger.core import rights, views
 from jobledger.ledger.flow import schedule
@@ -51,6 +51,10 @@ class Job(views.View):
     """Whether it can be run as a preview."""
     approval: bool
     """Whether each run waits until someone else approves it."""
+    can_run: bool
+    """Whether this caller may submit it: it is `adhoc`, and the caller has `run` on it."""
+    can_pause: bool
+    """Whether this caller has the right to pause and resume it."""
 
 
 @dataclass(slots=True)
@@ -114,10 +118,11 @@ class Identity(views.View):
 @group.add("GET", "/v1/jobs", "read", Jobs)
 async def list_jobs(request: ApiRequest) -> Response:
     """The jobs, each with the schema of its parameters and the options in force."""
-    deployment = request.ledger.deployment
-    jobs = sorted(deployment.catalog.jobs.items())
-    may = request.caller.may
-    return answer(Jobs([_job(deployment, job) for name, job in jobs if may("read", name)]))
+    deployment, caller = request.ledger.deployment, request.caller
+    jobs = [
+        job for name, job in sorted(deployment.catalog.jobs.items()) if caller.may("read", name)
+    ]
+    return answer(Jobs([_job(deployment, caller, job) for job in jobs]))
 
 
 @group.add("GET", "/v1/workers", "read", Workers)
@@ -163,15 +168,15 @@ async def get_identity(request: ApiRequest) -> Response:
     return answer(Identity(caller.name, sorted(caller.scopes), grants))
 
 
-def _job(deployment: Deployment, job: catalog.Job) -> Job:
-    it = job.options
+def _job(deployment: Deployment, caller: Caller, job: catalog.Job) -> Job:
+    it, adhoc = job.options, deployment.is_adhoc(job)
     return Job(
         job.name,
         job.kind,
         job.description,
         job.parameters.schema,
         it.queue,
-        deployment.is_adhoc(job),
+        adhoc,
         it.exclusive,
         it.shared,
         it.names(it.retry_on),
@@ -189,4 +194,6 @@ def _job(deployment: Deployment, job: catalog.Job) -> Job:
         it.retry_backoff,
         it.preview,
         it.approval,
+        can_run=adhoc and caller.may("run", job.name),
+        can_pause=caller.may("admin", job.name),
     )

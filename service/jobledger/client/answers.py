@@ -194,6 +194,7 @@ class Guard(Answer):
     finished_at: datetime | None
     released: bool
     releases: list[Release]
+    can_release: bool | None = None
 
 
 class ManifestEntry(Answer):
@@ -207,6 +208,7 @@ class ManifestEntry(Answer):
     can_release: bool | None = None
     version: str | None = None
     changed: bool | None = None
+    actions: tuple[str, ...] = ()
 
 
 class FieldProblem(Answer):
@@ -283,6 +285,8 @@ class Job(Answer):
     retry_backoff: float | None = None
     preview: bool = False
     approval: bool = False
+    can_run: bool | None = None
+    can_pause: bool | None = None
 
 
 class WorkerProblem(Answer):
@@ -392,6 +396,7 @@ class Schedule(Answer):
     days_match: str | None = None
     pending_ticks: int = 0
     skipped: SkippedTicks | None = None
+    can_pause: bool | None = None
 
 
 class Automation(Answer):
@@ -406,6 +411,7 @@ class Automation(Answer):
     group_by: list[str] | None = None
     suppressed: int | None = None
     suppressed_since: datetime | None = None
+    can_pause: bool | None = None
 
 
 class Queue(Answer):
@@ -554,6 +560,7 @@ class ErrorGroup(Answer):
     first_at: datetime
     last_at: datetime
     run_id: str
+    can_rerun: bool | None = None
 
 
 class BulkCount(Answer):

@@ -277,9 +277,11 @@ class Guard(View):
     released: bool
     """Whether one more run is allowed."""
     releases: list[Release]
+    can_release: bool | None
+    """Whether this caller may release it now. Only `GET /v1/guards` tells: elsewhere it is null."""
 
     @classmethod
-    def of(cls, it: guards.Guard) -> "Guard":
+    def of(cls, it: guards.Guard, *, can_release: bool | None = None) -> "Guard":
         return cls(
             it.key,
             it.run_id,
@@ -290,6 +292,7 @@ class Guard(View):
             moment(it.finished_at),
             it.released,
             [Release(r.run_id, r.outcome, moment(r.time), r.by, r.reason) for r in it.releases],
+            can_release,
         )
 
 

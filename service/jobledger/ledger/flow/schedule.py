@@ -68,6 +68,8 @@ class Schedule(views.View):
     """How many missed ticks are still to get their run."""
     skipped: SkippedTicks | None
     """Null if none was, and in a store of format 1."""
+    can_pause: bool
+    """Whether this caller has the right to pause and resume it."""
 
 
 class Scheduler:
@@ -196,10 +198,10 @@ class Scheduler:
 async def list_schedules(ledger: Ledger, caller: Caller) -> list[Schedule]:
     """Lists the schedules of the jobs that the caller may read, with their last and next ticks."""
     visible = [it for it in ledger.deployment.schedules if caller.may("read", it.job.name)]
-    return await asyncio.gather(*(_view(ledger, it) for it in visible))
+    return await asyncio.gather(*(_view(ledger, caller, it) for it in visible))
 
 
-async def _view(ledger: Ledger, it: schedules.Schedule) -> Schedule:
+async def _view(ledger: Ledger, caller: Caller, it: schedules.Schedule) -> Schedule:
     record = await _position(ledger, it)
     state = _read(record) if record else ScheduleState(it.name, 0)
     return Schedule(
@@ -218,6 +220,7 @@ async def _view(ledger: Ledger, it: schedules.Schedule) -> Schedule:
         SkippedTicks(skip.count, skip.at_least, views.moment(skip.last_tick), skip.reason)
         if (skip := state.skipped)
         else None,
+        can_pause=caller.may("admin", it.job.name),
     )
 
 

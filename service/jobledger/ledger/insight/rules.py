@@ -36,6 +36,8 @@ class Automation(views.View):
     """How many triggers came during a cooldown or a pause. Null in a store of format 1."""
     suppressed_since: datetime | None
     """When the first of those came."""
+    can_pause: bool
+    """Whether this caller has the right to pause and resume it."""
 
 
 async def list_rules(ledger: Ledger, caller: Caller) -> list[Automation]:
@@ -69,4 +71,5 @@ async def _view(ledger: Ledger, caller: Caller, rule: Rule) -> Automation:
         None if rule.group_by is None else list(rule.group_by),
         tally.count if ledger.format > 1 else None,
         views.moment(tally.since or None),
+        can_pause=caller.may("admin", rule.target),
     )

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
+from jobledger.config import celery_tasks
 from jobledger.config.tokens import Caller
 from jobledger.ledger.core.ledger import Ledger
 from jobledger.ledger.core.views import View, moment
 from jobledger.ledger.insight import rollups
 from jobledger.model import text
+from jobledger.model.builtin import BULK_JOB
 from jobledger.model.errors import Invalid
 from jobledger.model.limits import BATCH_ITEMS
+from jobledger.model.reported.report import UNKNOWN_JOB
 from jobledger.model.times import DAY, SECOND
 from jobledger.model.trends.rollups import (
     OTHER,
@@ -78,6 +81,9 @@ class ErrorGroup(View):
     last_at: datetime
     run_id: str
     """The latest run, as an example. It may be gone by now."""
+    can_rerun: bool
+    """Whether this caller may rerun the group: it has `run` on the job, which is deployed here or
+    is a Celery task that may be sent. A bulk rerun may still skip some or all of the runs."""
 
 
 @dataclass(slots=True)
@@ -191,7 +197,7 @@ async def error_groups(
         del merged[id]
         rest = Group(job or OTHER, OTHER, group.count, group.first, group.last)
         _merge(merged, other_id(rest.job), rest)
-    return ErrorGroups([_view(id, group) for id, group in _largest_first(merged)])
+    return ErrorGroups([_view(ledger, caller, id, group) for id, group in _largest_first(merged)])
 
 
 def _end(ledger: Ledger, since: int | None, until: int | None) -> int:
@@ -237,9 +243,10 @@ def _largest_first(groups: dict[str, Group]) -> list[tuple[str, Group]]:
     return sorted(groups.items(), key=lambda it: (-it[1].count, it[0]))
 
 
-def _view(id: str, it: Group) -> ErrorGroup:
+def _view(ledger: Ledger, caller: Caller, id: str, it: Group) -> ErrorGroup:
+    is_other = id == other_id(it.job)
     return ErrorGroup(
-        OTHER if id == other_id(it.job) else id,
+        OTHER if is_other else id,
         it.job,
         it.type,
         it.last.message,
@@ -247,7 +254,16 @@ def _view(id: str, it: Group) -> ErrorGroup:
         moment(it.first.time),
         moment(it.last.time),
         it.last.run_id,
+        can_rerun=not is_other and _can_rerun(ledger, caller, it.job),
     )
+
+
+def _can_rerun(ledger: Ledger, caller: Caller, job: str) -> bool:
+    # These names are no Celery tasks, although they fit the pattern `*` of `celery_send`.
+    if job in (BULK_JOB, OTHER, UNKNOWN_JOB) or not caller.may("run", job):
+        return False
+    is_deployed = job in ledger.deployment.catalog.jobs
+    return is_deployed or celery_tasks.may_send(job, ledger.settings.celery_send)
 
 
 def _counts(states: dict[str, int]) -> tuple[int, int, int]:

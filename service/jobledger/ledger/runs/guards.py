@@ -40,6 +40,9 @@ class ManifestEntry(views.View):
     """A digest of its job and parameters, apart from secrets."""
     changed: bool | None
     """Whether it was edited since it ran. Null if it has not run, or if nothing tells any more."""
+    actions: list[str]
+    """What this caller may do to it now: run, preview or release. More may come. The `can_` fields
+    tell the entry's state, whoever asks."""
 
 
 async def list_guards(
@@ -56,6 +59,20 @@ async def list_guards(
     scan = partial(ledger.store.scan_records, "guard")
     found = await paging.page("guards", asked, scan, attrgetter("position"), is_visible)
     return Page([guards.read_guard(record) for record in found.items], found.next_cursor)
+
+
+async def show(ledger: Ledger, caller: Caller, guard: Guard) -> views.Guard:
+    """The guard, with whether this caller may release it now."""
+    can_release = False
+    if caller.may("admin", guard.job) and not guard.released:
+        with suppress(Unreadable):
+            can_release = not await _run_is_unfinished(ledger, guard)
+    return views.Guard.of(guard, can_release=can_release)
+
+
+async def _run_is_unfinished(ledger: Ledger, guard: Guard) -> bool:
+    # An unfinished reported run is pruned with its events, and nothing could then cancel it.
+    return guard.outcome is None and await ledger.find(guard.run_id) is not None
 
 
 async def release(
@@ -81,8 +98,7 @@ async def release(
             )
         if guard.released:
             return guard
-        # An unfinished reported run is pruned with its events, and nothing could then cancel it.
-        if guard.outcome is None and await ledger.find(guard.run_id) is not None:
+        if await _run_is_unfinished(ledger, guard):
             raise Conflict(
                 "run_unfinished",
                 f'run {guard.run_id} of "{key}" is unfinished: wait for it, or cancel it',
@@ -123,6 +139,12 @@ async def _entry(ledger: Ledger, caller: Caller, entry: Entry) -> ManifestEntry:
         run = await ledger.find(guard.run_id) if guard else None
         can_release = guard is not None and not can_run and (bool(guard.outcome) or run is None)
     version, ran = entry.version, _version_that_ran(guard, run)
+    may_run = caller.may("run", entry.job.name)
+    allowed = {
+        "run": may_run and can_run,
+        "preview": may_run and entry.job.options.preview,
+        "release": can_release and guard is not None and caller.may("admin", guard.job),
+    }
     return ManifestEntry(
         entry.id,
         entry.job.name,
@@ -134,6 +156,7 @@ async def _entry(ledger: Ledger, caller: Caller, entry: Entry) -> ManifestEntry:
         can_release,
         version,
         None if ran is None else ran != version,
+        [action for action, is_allowed in allowed.items() if is_allowed],
     )
 
 
