@@ -11,13 +11,7 @@ const LIMIT = 50;
 export function auditPage(visit) {
   const [by, action, cursor] = ["by", "action", "cursor"].map((it) => visit.query.get(it));
   const filtered = (changes) => href("audit", null, { by, action, ...changes });
-  const chip = (name, value) =>
-    value &&
-    h(
-      "a",
-      { class: "chip", title: "Remove this filter", href: filtered({ [name]: null }) },
-      `${name}: ${value}`,
-    );
+  const chip = (name, value) => value && ui.chip(`${name}: ${value}`, filtered({ [name]: null }));
   const only = (name) => (it) => h("a", { href: filtered({ [name]: it[name] }) }, it[name]);
   const columns = [
     ["When", (it) => ui.when(it.time)],
@@ -48,12 +42,12 @@ export function auditPage(visit) {
 function target({ action, target, job }) {
   if (target === null) return ui.none();
   const shown = action === "run.bulk_delete" ? ui.runLink(target) : target;
-  return [shown, job && job !== target && h("div", { class: "muted" }, job)];
+  return [shown, job && job !== target && ui.note(job)];
 }
 
 function details({ reason, detail }) {
   const facts = Object.entries(detail).filter(([, value]) => value !== null);
   const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
   const line = facts.map(([name, value]) => `${words(name)}: ${text(value)}`).join(" · ");
-  return [reason, line && h("div", { class: "muted" }, line)];
+  return [reason, line && ui.note(line)];
 }

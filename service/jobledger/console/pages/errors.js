@@ -30,7 +30,7 @@ export function errorsPage(visit) {
     ui.heading(
       "Errors",
       "Failed runs, grouped by job and cause.",
-      job && h("a", { class: "chip", title: "Remove this filter", href: everyJob }, `job: ${job}`),
+      job && ui.chip(`job: ${job}`, everyJob),
       periods,
     ),
     list,
@@ -63,8 +63,8 @@ export function errorTable(groups, since) {
 function cause({ id, job, type, message }) {
   if (id === OTHER) {
     const failed = href("runs", null, { state: "failed", job: job === OTHER ? null : job });
-    return [ui.stop(failed, "Other errors"), h("div", { class: "muted" }, "Of several causes")];
+    return [ui.stop(failed, "Other errors"), ui.note("Of several causes")];
   }
   const runs = href("runs", null, { error_group: id });
-  return [ui.stop(runs, type || "Error"), h("div", { class: "muted" }, plain(message))];
+  return [ui.stop(runs, type || "Error"), ui.note(plain(message))];
 }

@@ -55,7 +55,6 @@ const about = ({ id, job, params, changed }) => [
 
 function status({ guard, run, can_run, changed }) {
   if (!guard) return ui.badge("unused", can_run ? "not run" : "cannot run");
-  const line = (...text) => h("div", { class: "muted" }, text);
   return [
     h(
       "div",
@@ -64,8 +63,8 @@ function status({ guard, run, can_run, changed }) {
       can_run && ui.tag("may run once more"),
     ),
     useOf(guard),
-    changed && run && line("It ran as ", ui.code(`${run.job} ${ui.summary(run.params)}`)),
-    !run && line("Its history is gone."),
+    changed && run && ui.note("It ran as ", ui.code(`${run.job} ${ui.summary(run.params)}`)),
+    !run && ui.note("Its history is gone."),
     releasesOf(guard),
   ];
 }

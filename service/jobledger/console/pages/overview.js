@@ -11,7 +11,6 @@ const SECONDS = 5;
 const NOT_UPGRADED = "This is known once the store is upgraded.";
 
 const runs = (filters) => href("runs", null, filters);
-const below = (text) => h("div", { class: "muted" }, text);
 
 const SLOWER = [
   ["Job", ({ job }) => ui.stop(runs({ job }), job)],
@@ -32,11 +31,12 @@ const UNSERVED = [
 const TROUBLED = [["Worker in trouble", trouble]];
 
 function reason({ job, kind, detail }) {
-  return [ui.stop(runs({ job, waiting_for: kind === "unknown" ? null : kind }), job), below(detail)];
+  const address = runs({ job, waiting_for: kind === "unknown" ? null : kind });
+  return [ui.stop(address, job), ui.note(detail)];
 }
 
 function trouble({ name, problems }) {
-  return [ui.stop(href("workers", name), name), problems.map(({ message }) => below(message))];
+  return [ui.stop(href("workers", name), name), problems.map(({ message }) => ui.note(message))];
 }
 
 export function overviewPage(visit) {

@@ -1,8 +1,9 @@
 // The buttons of a run's page: one for each of the `actions` that the API offers.
 
-import { confirm, toast } from "../parts/dialogs.js";
+import { confirm } from "../parts/dialogs.js";
 import { h } from "../parts/dom.js";
 import { field, input } from "../parts/fields.js";
+import { toast } from "../parts/toasts.js";
 import { go, href } from "../shell/address.js";
 import { call, runPath, start } from "../shell/api.js";
 import { whatIsApproved } from "./run-approval.js";

@@ -1,9 +1,10 @@
 // A run's children and the runs that it waits for, with counts by state.
 
-import { confirm, toast } from "../parts/dialogs.js";
+import { confirm } from "../parts/dialogs.js";
 import { h } from "../parts/dom.js";
 import { count } from "../parts/format.js";
 import { runTable } from "../parts/run-table.js";
+import { toast } from "../parts/toasts.js";
 import * as ui from "../parts/widgets.js";
 import { href } from "../shell/address.js";
 import { call, runPath } from "../shell/api.js";

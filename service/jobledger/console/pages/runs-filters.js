@@ -3,7 +3,7 @@
 import { h, show } from "../parts/dom.js";
 import { input, select } from "../parts/fields.js";
 import { count, moment } from "../parts/format.js";
-import { badge, STATES } from "../parts/widgets.js";
+import { badge, chip, STATES } from "../parts/widgets.js";
 import { href } from "../shell/address.js";
 import { Problem } from "../shell/api.js";
 
@@ -123,8 +123,6 @@ export class Filters {
     if (since || until) periods.push([FIXED, `${bound(since)} to ${bound(until)}`]);
     const period = since || until ? FIXED : last;
     const addLabel = (text) => ({ label: [...new Set([...label, text])] });
-    const chip = (text, without) =>
-      h("a", { class: "chip", title: "Remove this filter", href: this.href(without) }, text);
     const others = Object.entries(this.#chosen).filter(
       ([name]) => ![...CONTROLLED, "label"].includes(name),
     );
@@ -149,8 +147,8 @@ export class Filters {
         period,
         control("last", "Period", (last) => ({ last, since: null, until: null })),
       ),
-      label.map((text) => chip(text, { label: label.filter((it) => it !== text) })),
-      others.map(([name, value]) => chip(`${name}: ${value}`, { [name]: null })),
+      label.map((text) => chip(text, this.href({ label: label.filter((it) => it !== text) }))),
+      others.map(([name, value]) => chip(`${name}: ${value}`, this.href({ [name]: null }))),
       this.any && h("a", { class: "button quiet", href: href("runs") }, "Clear"),
       this.#jobs,
     );

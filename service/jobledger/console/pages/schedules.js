@@ -11,8 +11,6 @@ import { href } from "../shell/address.js";
 
 const below = (text) => text && h("div", {}, h("code", { class: "muted" }, text));
 
-const note = (...text) => h("div", { class: "muted" }, text);
-
 /** The runs of one schedule or rule carry its name as a label. */
 const ownRuns = (origin) => (it) =>
   ui.stop(href("runs", null, { origin, label: `${origin}=${it.name}` }), it.name);
@@ -26,7 +24,7 @@ const SKIPPED_BECAUSE = {
 function lastTick({ last_tick, last_run_id, pending_ticks, skipped }) {
   return [
     firing(last_tick, last_run_id),
-    pending_ticks > 0 && note(`${plural(pending_ticks, "tick")} still to fire.`),
+    pending_ticks > 0 && ui.note(`${plural(pending_ticks, "tick")} still to fire.`),
     skipped &&
       h(
         "div",
@@ -43,7 +41,7 @@ const firing = (time, runId) => (time ? timeAndDistance(time, runId) : ui.muted(
 const SCHEDULES = [
   ["Schedule", ownRuns("schedule")],
   ["Job", (it) => [ui.jobLink(it.job), below(ui.summary(it.params))]],
-  ["When", (it) => [timing(it), note(`Catch-up: ${it.catch_up}. Overlap: ${it.overlap}.`)]],
+  ["When", (it) => [timing(it), ui.note(`Catch-up: ${it.catch_up}. Overlap: ${it.overlap}.`)]],
   ["Last", lastTick],
 ];
 

@@ -15,26 +15,26 @@ export function sendTaskPage(visit) {
     show(
       visit.root,
       heading("Send a Celery task"),
-      items.length ? card("Task", form(items, visit.query)) : empty("No task may be sent", how),
+      items.length ? card("Task", form(items)) : empty("No task may be sent", how),
     );
   });
 }
 
-function form(patterns, query) {
+function form(patterns) {
   const text = (it) => it.trim() || undefined;
   const json = (name, label, kind, placeholder) =>
     field(name, textarea({ placeholder }), { label, kind, read: readJson });
   const number = (name, label, hint) =>
     field(name, input({ inputmode: "decimal" }), { label, hint, read: readNumber });
   const fields = [
-    field("task", input({ value: query.get("task") ?? "" }), {
+    field("task", input(), {
       label: "Name",
       hint: `Allowed: ${patterns.join(", ")}`,
       read: text,
     }),
     json("args", "Arguments", "JSON array", "[1, 2]"),
     json("kwargs", "Keyword arguments", "JSON object", '{"order": 17}'),
-    field("queue", input({ placeholder: "celery", value: query.get("queue") ?? "" }), {
+    field("queue", input({ placeholder: "celery" }), {
       label: "Queue",
       hint: "The app's own routes do not apply.",
       read: text,

@@ -1,8 +1,9 @@
 // The buttons and dialogs that give a worker its commands.
 
-import { confirm, toast } from "../parts/dialogs.js";
+import { confirm } from "../parts/dialogs.js";
 import { h } from "../parts/dom.js";
 import { field, input, readAll } from "../parts/fields.js";
+import { toast } from "../parts/toasts.js";
 import { sentence } from "../parts/widgets.js";
 import { call } from "../shell/api.js";
 

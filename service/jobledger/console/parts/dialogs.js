@@ -1,4 +1,4 @@
-// Confirmations, and short notes of what an action did.
+// Dialogs that confirm or inform, and the guard on a button whose action is under way.
 
 import { href } from "../shell/address.js";
 import { Problem } from "../shell/api.js";
@@ -6,8 +6,6 @@ import { isLate, moveOn } from "../shell/late.js";
 import { h, show } from "./dom.js";
 import { toast } from "./toasts.js";
 import { runLink, sentence, when } from "./widgets.js";
-
-export { toast };
 
 /** The dialog stays until `act` has worked, and shows why it has not. */
 export function confirm({ title, content, verb, danger = false, act }) {

@@ -7,20 +7,19 @@ import { field, input } from "./fields.js";
 import { plural } from "./format.js";
 import * as ui from "./widgets.js";
 
-const line = (...text) => h("div", { class: "muted" }, text);
-
 export const outcomeBadge = ({ outcome }) =>
   ui.badge(outcome ?? "unused", outcome ?? "no outcome yet");
 
 export const useOf = (guard) =>
-  line(`Run by ${guard.created_by ?? "anonymous"} on `, ui.when(guard.created_at));
+  ui.note(`Run by ${guard.created_by ?? "anonymous"} on `, ui.when(guard.created_at));
 
 /** The newest release, then those before it. */
 export function releasesOf({ releases }) {
   const [newest, ...earlier] = releases
-    .map((it) => line(`Released by ${it.by} on `, ui.when(it.time), `: ${it.reason}`))
+    .map((it) => ui.note(`Released by ${it.by} on `, ui.when(it.time), `: ${it.reason}`))
     .reverse();
-  return [newest, earlier.length > 0 && line(`${plural(earlier.length, "earlier release")}:`), earlier];
+  const caption = earlier.length > 0 && ui.note(`${plural(earlier.length, "earlier release")}:`);
+  return [newest, caption, earlier];
 }
 
 /** The request names the run that the dialog showed, so it cannot release a later one. */

@@ -22,7 +22,7 @@ export const pauseOf = (pauses, kind, name) =>
 export const pausedTag = (pause) => pause && ui.tag("paused", pause.reason ?? `By ${pause.by}`);
 
 export const pauseNote = ({ since, by, reason }) =>
-  h("div", { class: "muted" }, "Paused ", ui.ago(since), ` by ${by}`, reason && `: ${reason}`);
+  ui.note("Paused ", ui.ago(since), ` by ${by}`, reason && `: ${reason}`);
 
 export function pauseButton(visit, kind, name, pause) {
   if (!may("admin")) return null;

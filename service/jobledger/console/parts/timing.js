@@ -38,6 +38,6 @@ export function timeAndDistance(time, runId) {
   const distance = seconds === 0 ? "now" : seconds > 0 ? `${span} ago` : `in ${span}`;
   return [
     h("div", {}, runId ? ui.runLink(runId, ui.when(time)) : ui.when(time)),
-    h("div", { class: "muted" }, distance),
+    ui.note(distance),
   ];
 }

@@ -18,11 +18,18 @@ export const sentence = (text) =>
 
 export const muted = (...content) => h("span", { class: "muted" }, content);
 
+/** Muted text on a line of its own. */
+export const note = (...content) => h("div", { class: "muted" }, content);
+
 export const none = () => muted("–");
 
 export const code = (text) => h("code", {}, text);
 
 export const tag = (text, title) => h("span", { class: "tag", title }, text);
+
+/** A filter that is in force. `without` is the page's address without it. */
+export const chip = (text, without) =>
+  h("a", { class: "chip", title: "Remove this filter", href: without }, text);
 
 export const loading = () => h("p", { class: "loading", key: "loading" }, "Loading…");
 
