@@ -207,7 +207,11 @@ def test_a_used_key_is_refused_in_local_time_and_a_stale_dialog_releases_nothing
 
 
 def test_a_refusal_links_to_the_run_that_is_in_the_way(console, gate):
-    holder = console.service.submit("hold_exclusive", folder=gate.folder)
+    request = {"job": "hold_exclusive", "params": {"folder": str(gate.folder)}, "once": "held"}
+    holder = console.service.http.post("/v1/runs", json=request).json()["id"]
+    console.open("manifest?key=held")
+    expect(console.row("held")).to_contain_text("no outcome yet")
+    expect(console.button("Release held")).to_have_count(0)
     console.open("jobs/hold_exclusive")
     console.field("folder").fill(gate.folder)
 

@@ -53,8 +53,8 @@ const COLUMNS = [
 
 /** `since` is the start of the period that the groups are of. */
 export function errorTable(groups, since) {
-  const rerun = ({ id, job }) =>
-    id !== OTHER && bulkButton("rerun", () => ({ job, error_group: id, order: "finished", since }));
+  const rerun = ({ id, job, can_rerun }) =>
+    can_rerun && bulkButton("rerun", () => ({ job, error_group: id, order: "finished", since }));
   const actions = (it) => h("div", { class: "actions" }, ui.runLink(it.run_id, "Example"), rerun(it));
   const columns = [...COLUMNS, ["Actions", actions, "fit right"]];
   return ui.labelled(ui.table(columns, groups, (it) => `${it.id} ${it.job}`));

@@ -7,7 +7,6 @@ import { runTable } from "../parts/run-table.js";
 import { body, card, empty, facts, heading, muted } from "../parts/widgets.js";
 import { href } from "../shell/address.js";
 import { Problem } from "../shell/api.js";
-import { may } from "../shell/session.js";
 import { jobForm } from "./job-form.js";
 import { jobTrend } from "./job-trend.js";
 import { NOT_EXECUTED, traits } from "./jobs.js";
@@ -34,7 +33,7 @@ export function jobPage(visit) {
     visit.repeat(async () => {
       const { items } = await visit.collect("v1/runs", { job: name, limit: ROWS });
       const pause = pauseOf((await visit.get("v1/pauses")).items, "job", name);
-      show(action, pauseButton(visit, "job", name, pause));
+      show(action, job?.can_pause && pauseButton(visit, "job", name, pause));
       show(note, pause && card("Paused", body(pauseNote(pause))));
       const all = h("a", { class: "button", href: href("runs", null, { job: name }) }, "All its runs");
       const rows = [runTable(items), h("footer", { class: "actions" }, all)];
@@ -45,10 +44,10 @@ export function jobPage(visit) {
 }
 
 function launcher(job) {
-  if (job.adhoc && may("run")) return card("New run", jobForm(job));
+  if (job.can_run) return card("New run", jobForm(job));
   const manifest = h("a", { href: href("manifest") }, "manifest");
   const why = job.adhoc
-    ? 'Running it takes a token with the scope "run".'
+    ? 'Running it takes a token with the scope "run" on this job.'
     : ["Only the ", manifest, ", a schedule or an automation can run this job."];
   const names = Object.keys(job.params_schema.properties ?? {});
   return card("New run", body(h("p", {}, muted(why)), facts([["Parameters", names.join(", ")]])));

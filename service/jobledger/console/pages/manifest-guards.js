@@ -5,7 +5,6 @@ import { outcomeBadge, release, releasesOf, useOf } from "../parts/guards.js";
 import { PAGE_ROWS, pagedList } from "../parts/paging.js";
 import * as ui from "../parts/widgets.js";
 import { href } from "../shell/address.js";
-import { may } from "../shell/session.js";
 
 const SECONDS = 3;
 const TITLE = "Used run-once keys";
@@ -33,7 +32,7 @@ export function guardsCard(visit) {
         releasesOf(it),
       ],
     ],
-    ["Actions", (it) => !it.released && may("admin") && releaseButton(it), "fit right"],
+    ["Actions", (it) => it.can_release && releaseButton(it), "fit right"],
   ];
   visit.repeat(async () => {
     const query = { key: list.sought(), cursor: list.cursor(), limit: PAGE_ROWS };

@@ -7,7 +7,6 @@ import { pagedList, secondsFor } from "../parts/paging.js";
 import * as ui from "../parts/widgets.js";
 import { go, href } from "../shell/address.js";
 import { start } from "../shell/api.js";
-import { may } from "../shell/session.js";
 import { guardsCard } from "./manifest-guards.js";
 
 const advice = () => [
@@ -70,19 +69,16 @@ function status({ guard, run, can_run, changed }) {
 }
 
 function actions(visit, entry) {
-  const { id, run, guard, can_run, can_preview, can_release } = entry;
+  const { id, run, guard, can_run } = entry;
+  const offers = (action) => entry.actions.includes(action);
   const button = (text, kind, onclick) =>
     h("button", { key: text, class: kind, "data-stop": can_run || !run, onclick }, text);
   return [
-    can_release &&
-      may("admin") &&
-      button("Release", "quiet", () => release(visit, id, guard)),
+    offers("release") && button("Release", "quiet", () => release(visit, id, guard)),
     run &&
       h("a", { class: "button", href: href("runs", run.id), "data-stop": !can_run }, "View logs"),
-    can_preview &&
-      may("run") &&
-      h("button", { key: "Preview", onclick: () => preview(entry) }, "Preview"),
-    can_run && may("run") && button("Run", "primary", () => runOnce(entry)),
+    offers("preview") && h("button", { key: "Preview", onclick: () => preview(entry) }, "Preview"),
+    offers("run") && button("Run", "primary", () => runOnce(entry)),
   ];
 }
 

@@ -4,7 +4,7 @@ import { h, show } from "../parts/dom.js";
 import { bytes, count, retention, words } from "../parts/format.js";
 import * as ui from "../parts/widgets.js";
 import { showFormatNotice } from "../shell/notice.js";
-import { may } from "../shell/session.js";
+import { mayAll } from "../shell/session.js";
 import { backfillCard, pruneCard } from "./storage-upkeep.js";
 
 const SECONDS = 15;
@@ -43,7 +43,7 @@ export function storagePage(visit) {
         { class: "card", "aria-label": "Sizes" },
         ui.table(columns, storage.items, (it) => it.kind),
       ),
-      may("admin") && upkeep,
+      mayAll("admin") && upkeep,
     );
     return SECONDS;
   });

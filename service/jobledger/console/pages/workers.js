@@ -3,9 +3,12 @@
 import { h, show } from "../parts/dom.js";
 import { count, duration, plural } from "../parts/format.js";
 import { PAGE_ROWS, pagedList, secondsFor } from "../parts/paging.js";
-import { pausesCard, withPauses } from "../parts/pauses.js";
+import { pausesCard, resumable, withPauses } from "../parts/pauses.js";
 import * as ui from "../parts/widgets.js";
 import { href } from "../shell/address.js";
+import { mayAll } from "../shell/session.js";
+
+const NOT_SHOWN = 'Seeing the workers takes the scope "read" on all jobs.';
 
 const WORKERS = [
   ["Status", status, "fit"],
@@ -43,19 +46,19 @@ export function workersPage(visit) {
   const list = pagedList(visit, "Filter workers");
   const totals = h("span", {});
   const content = h("div", { class: "stack" }, ui.loading());
-  visit.root.replaceChildren(ui.heading("Workers", totals, list.filter), content);
+  const seesWorkers = mayAll("read");
+  visit.root.replaceChildren(ui.heading("Workers", totals, seesWorkers && list.filter), content);
   visit.repeat(async () => {
     const query = { q: list.sought(), cursor: list.cursor(), limit: PAGE_ROWS };
     const [workers, { items: queues }, { items: pauses }] = await Promise.all([
-      visit.get("v1/workers", query),
+      seesWorkers ? visit.get("v1/workers", query) : null,
       visit.get("v1/queues"),
       visit.get("v1/pauses"),
     ]);
-    const { items, next_cursor, problems, online, offline } = workers;
+    const canResume = await resumable(visit, pauses);
     const own = queues.filter((it) => it.kind === "jobledger");
-    const advice = ["Runs wait until one starts: ", ui.code("jobledger worker --jobs MODULE")];
-    const none = online + offline ? ui.empty("No worker matches") : ui.empty("No workers", advice);
-    show(totals, `${count(online)} online, ${count(offline)} offline.`);
+    const { problems = [], online = 0, offline = 0 } = workers ?? {};
+    show(totals, workers && `${count(online)} online, ${count(offline)} offline.`);
     show(
       content,
       problems.map(({ message }) => warning(message, ui.sentence(message))),
@@ -66,15 +69,17 @@ export function workersPage(visit) {
           ui.table(withPauses(visit, "queue", pauses, QUEUES), own, (it) => it.name),
         ),
       celeryQueues(queues.filter((it) => it.kind === "celery")),
-      ui.card(
-        "Workers",
-        items.length ? ui.table(WORKERS, items, (it) => it.name) : none,
-        list.pager(next_cursor),
-      ),
-      pausesCard(visit, pauses),
+      ui.card("Workers", workers ? workerList(workers, list) : ui.body(ui.muted(NOT_SHOWN))),
+      pausesCard(visit, pauses, canResume),
     );
     return secondsFor(online + offline);
   });
+}
+
+function workerList({ items, next_cursor, online, offline }, list) {
+  const advice = ["Runs wait until one starts: ", ui.code("jobledger worker --jobs MODULE")];
+  const none = online + offline ? ui.empty("No worker matches") : ui.empty("No workers", advice);
+  return [items.length ? ui.table(WORKERS, items, (it) => it.name) : none, list.pager(next_cursor)];
 }
 
 function celeryQueues(queues) {

@@ -1,7 +1,7 @@
 // Shows that a queue, job, schedule or automation is paused, and offers to pause or resume it.
 
 import { call } from "../shell/api.js";
-import { may } from "../shell/session.js";
+import { may, mayAll } from "../shell/session.js";
 import { confirm } from "./dialogs.js";
 import { h } from "./dom.js";
 import { field, input } from "./fields.js";
@@ -25,7 +25,6 @@ export const pauseNote = ({ since, by, reason }) =>
   ui.note("Paused ", ui.ago(since), ` by ${by}`, reason && `: ${reason}`);
 
 export function pauseButton(visit, kind, name, pause) {
-  if (!may("admin")) return null;
   const verb = pause ? "Resume" : "Pause";
   function ask() {
     const reason = field("Reason", input(), { hint: "Optional." });
@@ -47,19 +46,29 @@ export function pauseButton(visit, kind, name, pause) {
 /** A table's columns, with any pause under each row's name and a button at its end. */
 export function withPauses(visit, kind, pauses, [[title, name], ...others]) {
   const of = (item) => pauseOf(pauses, kind, item.name);
+  const canPause = (item) => (kind === "queue" ? mayAll("admin") : item.can_pause);
   return [
     [title, (it) => [name(it), of(it) && pauseNote(of(it))]],
     ...others,
-    ["Actions", (it) => pauseButton(visit, kind, it.name, of(it)), "fit right"],
+    ["Actions", (it) => canPause(it) && pauseButton(visit, kind, it.name, of(it)), "fit right"],
   ];
 }
 
+/** Gives a function that tells whether the caller may end one of these pauses. */
+export async function resumable(visit, pauses) {
+  if (mayAll("admin") || !may("admin")) return () => mayAll("admin");
+  const kinds = ["job", "schedule", "automation"].filter((it) => pauses.some(({ kind }) => kind === it));
+  const read = async (kind) => [kind, (await visit.get(`v1/${kind}s`)).items];
+  const lists = new Map(await Promise.all(kinds.map(read)));
+  return ({ kind, name }) => lists.get(kind)?.some((it) => it.name === name && it.can_pause);
+}
+
 /** Everything that is paused, also what no page lists any more. */
-export function pausesCard(visit, pauses) {
+export function pausesCard(visit, pauses, canResume) {
   const columns = [
     ["Kind", (it) => it.kind, "fit"],
     ["Name", (it) => [h("span", { class: "name" }, it.name), pauseNote(it)]],
-    ["Actions", (it) => pauseButton(visit, it.kind, it.name, it), "fit right"],
+    ["Actions", (it) => canResume(it) && pauseButton(visit, it.kind, it.name, it), "fit right"],
   ];
   const key = (it) => `${it.kind} ${it.name}`;
   return pauses.length > 0 && ui.card("Paused", ui.table(columns, pauses, key));

@@ -8,8 +8,8 @@ const KEY = `jobledger token ${location.pathname}`;
 // has heeded. So a sign-out also reaches a tab that was asleep, or on another site, at the time.
 const SIGN_OUT = `jobledger sign-out ${location.pathname}`;
 
-// The scopes for which the pages in memory were built.
-let scopes = null;
+// The grants for which the pages in memory were built.
+let grants = null;
 
 export const session = {
   caller: null,
@@ -25,8 +25,8 @@ export const session = {
   hasPages: false,
 
   admit(caller) {
-    if (String(caller.scopes) !== scopes) this.onforget();
-    scopes = String(caller.scopes);
+    if (JSON.stringify(caller.grants) !== grants) this.onforget();
+    grants = JSON.stringify(caller.grants);
     Object.assign(this, { caller, reason: null, hasPages: true });
     this.onchange();
   },
@@ -72,7 +72,12 @@ export const session = {
   },
 };
 
+/** Whether the caller has the scope on at least one job. On which ones, the API's answers say. */
 export const may = (scope) => session.caller?.scopes.includes(scope) ?? false;
+
+/** Whether the caller has the scope on every job, as workers, queues and upkeep require. */
+export const mayAll = (scope) =>
+  session.caller?.grants.some((it) => it.scopes.includes(scope) && it.jobs.includes("*")) ?? false;
 
 function end(reason) {
   Object.assign(session, { caller: null, token: null, needsToken: true, reason });
