@@ -73,6 +73,6 @@ def copy_rows(ctx: Context, folder: str):
     while not Path(folder, "go").exists():
         row += 1
         ctx.progress(row, 100_000)
-        ctx.save({"row": row})
+        ctx.save({"row": row, "id": 2**53 + 1})
         time.sleep(0.05)
     return began

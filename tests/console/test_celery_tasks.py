@@ -3,15 +3,22 @@ import secrets
 import pytest
 from playwright.sync_api import expect
 
+from tests.console.driving import event
+
 pytestmark = [pytest.mark.servers, pytest.mark.slow]
 
 
 def test_a_task_is_sent_shown_with_its_family_and_rerun(new_console, redis_url):
-    console = new_console(celery_events=redis_url, celery_send="shop.*")
+    rule = {"name": "tell", "on": "run.failed", "match": {"job": "backup"}, "task": "shop.tell"}
+    rule |= {"options": {"queue": secrets.token_hex(4)}}
+    console = new_console(celery_events=redis_url, celery_send="shop.*", automations=[rule])
     queue = secrets.token_hex(4)
 
     console.open("send")
     console.field("Name").fill("bank.add")
+    console.field("Arguments").fill("[1,")
+    console.button("Send").click()
+    expect(console.card("Task")).to_contain_text("Write it like [1, 2]")
     console.field("Arguments").fill("[1, 12345678901234567890]")
     console.field("Queue").fill(queue)
     console.button("Send").click()
@@ -34,3 +41,8 @@ def test_a_task_is_sent_shown_with_its_family_and_rerun(new_console, redis_url):
     console.confirm("Run again")
     console.await_run("queued", other_than=run["id"])
     assert [it["params"] for it in console.runs(queue=queue)] == [run["params"]] * 2
+
+    console.report(event("failed", "fires-the-rule"))
+    console.open("schedules")
+    console.link("tell").click()
+    expect(console.rows).to_contain_text(["shop.tell"])

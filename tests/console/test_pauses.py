@@ -11,6 +11,7 @@ def test_a_job_is_paused_on_its_page_and_resumed_from_the_list_of_pauses(console
     dialog.get_by_label("Reason").fill("<b>lag</b>")
     dialog.get_by_role("button", name="Pause").click()
     expect(page.get_by_role("region", name="Paused")).to_contain_text(": <b>lag</b>")
+    expect(console.button("Resume the job add")).to_be_focused()
 
     console.open("workers")
     expect(page.get_by_role("button", name="Pause the queue default")).to_be_visible()

@@ -144,11 +144,23 @@ def test_input_outlasts_a_refused_token_but_no_tab_outlasts_a_sign_out(new_conso
     console.open("jobs/export")
     console.sign_in("admin")
     console.field("password").fill("hunter2")
-    console.proxy.added_headers = {"Authorization": "Bearer a-token-that-was-rotated"}
+    console.field("account").fill("1")
+    console.proxy.loses_answers = True
+    console.button("Run").click()
+    expect(console.card("New run")).to_contain_text("may have been carried out")
+    console.proxy.loses_answers = False
+    # Only the submit is refused, so that no poll meets the refusal first.
+    rotated = {"Authorization": "Bearer a-token-that-was-rotated"}
+    page.route("**/v1/runs", lambda it: it.continue_(headers=it.request.headers | rotated), times=1)
+    console.button("Run").click()
     expect(console.main).to_contain_text("no longer accepts your sign-in")
-    console.proxy.added_headers = {}
     console.sign_in("admin")
     expect(console.field("password")).to_have_value("hunter2")
+    console.button("Run").click()
+    shown = console.await_run("queued")
+    assert [run["id"] for run in console.runs()] == [shown]
+    page.go_back()
+    console.field("password").fill("hunter2")
 
     tabs = [page.context.new_page() for _ in range(2)]
     for tab in tabs:

@@ -48,7 +48,8 @@ def test_a_remembered_token_serves_a_new_tab_until_it_is_revoked(new_console, la
 def test_each_token_is_offered_only_what_its_scopes_allow(new_console, tmp_path):
     manifest = tmp_path / "manifest.json"
     manifest.write_text(json.dumps([{"id": "fix-1", "job": "pid"}]))
-    console = new_console(tokens=TOKENS, manifest=manifest, queue="default")
+    team = {"name": "team", "secret": "secret-of-the-team", "scopes": ["admin"], "jobs": ["add"]}
+    console = new_console(tokens=[*TOKENS, team], manifest=manifest, queue="default")
     pages = {
         f"runs/{console.service.run('add', a=1)['id']}": "succeeded",
         f"runs/{console.service.submit('report')}": "reports",
@@ -69,6 +70,25 @@ def test_each_token_is_offered_only_what_its_scopes_allow(new_console, tmp_path)
             offered.update(console.main.get_by_role("button").all_inner_texts())
         assert offered - {"Download", "Used keys"} == allowed, name
         console.button("Sign out").click()
+
+    console.service.http.post("/v1/jobs/add/pause").raise_for_status()
+    console.service.http.post("/v1/queues/default/pause").raise_for_status()
+    console.sign_in("team")
+    expect(console.card("Sizes")).to_be_visible()
+    expect(console.main.get_by_role("button")).to_have_count(0)
+    console.open("workers")
+    expect(console.card("Queues")).to_contain_text("default")
+    expect(console.main.get_by_role("button")).to_have_text(["Resume"])
+    expect(console.button("Resume the job add")).to_be_visible()
+
+    console.open("runs")
+    expect(console.link("all 1")).to_be_visible()
+    console.button("Sign out").click()
+    console.page.route("**/v1/stats", lambda it: it.abort())
+    console.sign_in("reader")
+    expect(console.rows).to_have_count(2)
+    expect(console.link("all")).to_be_visible()
+    console.button("Sign out").click()
     console.sign_in("reporter")
     expect(console.main).to_contain_text('lacks the scope "read"')
 

@@ -24,7 +24,9 @@ def test_error_group_and_trend_lead_to_their_runs(new_console):
     expect(groups).to_have_text(
         [re.compile("not foundbackup2"), re.compile("<b>no disk</b>backup1")]
     )
+    expect(console.button("Rerun all")).to_have_count(0)
     groups.first.get_by_role("link", name="E", exact=True).click()
+    expect(console.page).to_have_url(re.compile("error_group=.*&order=finished&since=2"))
     expect(console.rows).to_have_count(2)
 
     console.open("runs")

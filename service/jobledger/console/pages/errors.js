@@ -44,7 +44,6 @@ export function errorsPage(visit) {
 }
 
 const COLUMNS = [
-  ["Error", cause],
   ["Job", (it) => it.job],
   ["Runs", (it) => count(it.count), "fit right"],
   ["First", (it) => ui.ago(it.first_at), "fit wide"],
@@ -53,18 +52,19 @@ const COLUMNS = [
 
 /** `since` is the start of the period that the groups are of. */
 export function errorTable(groups, since) {
+  const period = { order: "finished", since };
   const rerun = ({ id, job, can_rerun }) =>
-    can_rerun && bulkButton("rerun", () => ({ job, error_group: id, order: "finished", since }));
+    can_rerun && bulkButton("rerun", () => ({ job, error_group: id, ...period }));
   const actions = (it) => h("div", { class: "actions" }, ui.runLink(it.run_id, "Example"), rerun(it));
-  const columns = [...COLUMNS, ["Actions", actions, "fit right"]];
+  const columns = [["Error", (it) => cause(it, period)], ...COLUMNS, ["Actions", actions, "fit right"]];
   return ui.labelled(ui.table(columns, groups, (it) => `${it.id} ${it.job}`));
 }
 
-function cause({ id, job, type, message }) {
+function cause({ id, job, type, message }, period) {
   if (id === OTHER) {
-    const failed = href("runs", null, { state: "failed", job: job === OTHER ? null : job });
+    const failed = href("runs", null, { state: "failed", job: job === OTHER ? null : job, ...period });
     return [ui.stop(failed, "Other errors"), ui.note("Of several causes")];
   }
-  const runs = href("runs", null, { error_group: id });
+  const runs = href("runs", null, { error_group: id, ...period });
   return [ui.stop(runs, type || "Error"), ui.note(plain(message))];
 }

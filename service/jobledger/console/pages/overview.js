@@ -8,6 +8,9 @@ import { showFormatNotice } from "../shell/notice.js";
 import { errorTable } from "./errors.js";
 
 const SECONDS = 5;
+// The API cuts its lists at these lengths.
+const MOST_ROWS = 10;
+const MOST_WAITING_JOBS = 20;
 const NOT_UPGRADED = "This is known once the store is upgraded.";
 
 const runs = (filters) => href("runs", null, filters);
@@ -47,6 +50,8 @@ export function overviewPage(visit) {
     const table = (columns, items, key) => items?.length > 0 && ui.table(columns, items, key);
     const byName = (it) => it.name;
     const all = h("a", { class: "button", href: runs() }, "All runs");
+    const allErrors = h("a", { href: href("errors") }, "See all errors");
+    const waitingJobs = new Set(waiting.map((it) => it.job));
     show(
       visit.root,
       ui.heading("Overview", "What needs attention.", all),
@@ -54,13 +59,21 @@ export function overviewPage(visit) {
         "Failing in the last day",
         failing ? "No run has failed." : NOT_UPGRADED,
         failing?.length > 0 && errorTable(failing, since),
+        failing?.length >= MOST_ROWS && cut(`${MOST_ROWS} largest groups`, " ", allErrors),
       ),
       section(
         "Slower than last week",
         slower ? "No job has slowed down." : NOT_UPGRADED,
         table(SLOWER, slower, (it) => it.job),
+        slower?.length >= MOST_ROWS && cut(`${MOST_ROWS} jobs that have slowed down most`),
       ),
-      section("Waiting", "No run waits.", table(WAITING, waiting, (it) => `${it.kind} ${it.job}`)),
+      section(
+        "Waiting",
+        "No run waits.",
+        table(WAITING, waiting, (it) => `${it.kind} ${it.job}`),
+        waitingJobs.size >= MOST_WAITING_JOBS &&
+          cut(`${MOST_WAITING_JOBS} jobs with the most waiting runs`),
+      ),
       section(
         "Not served",
         "Every queue with waiting runs has a worker.",
@@ -71,6 +84,8 @@ export function overviewPage(visit) {
     return SECONDS;
   });
 }
+
+const cut = (which, ...more) => ui.body(ui.muted(`Only the ${which} are shown.`), more);
 
 const section = (title, otherwise, ...tables) =>
   ui.card(title, tables.some(Boolean) ? tables : ui.body(ui.muted(otherwise)));

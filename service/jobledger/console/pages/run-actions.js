@@ -49,6 +49,17 @@ export function actions(visit, run, preview) {
       asksWhy: true,
       act: post("/pause"),
     },
+    // It has the key and the place of Pause, so that the button keeps the focus.
+    resume: {
+      key: "Pause",
+      text: "Resume",
+      primary: true,
+      title: `Resume this run of ${run.job}?`,
+      about: "It goes on from its checkpoint, if it has one.",
+      verb: "Resume the run",
+      asksWhy: true,
+      act: post("/resume"),
+    },
     rerun: {
       text: "Rerun",
       primary: run.finished_at && !run.actions.includes("rerun_from_checkpoint"),
@@ -68,15 +79,6 @@ export function actions(visit, run, preview) {
       about: "This starts a new run that goes on from this one's checkpoint.",
       verb: "Go on",
       act: rerun({ from_checkpoint: true }),
-    },
-    resume: {
-      text: "Resume",
-      primary: true,
-      title: `Resume this run of ${run.job}?`,
-      about: "It goes on from its checkpoint, if it has one.",
-      verb: "Resume the run",
-      asksWhy: true,
-      act: post("/resume"),
     },
     reject: {
       text: "Reject",
@@ -101,7 +103,7 @@ export function actions(visit, run, preview) {
   return Object.entries(known).map(([name, it]) => run.actions.includes(name) && button(it));
 }
 
-function button({ text, primary, about, more, asksWhy, act, ...dialog }) {
+function button({ text, key = text, primary, about, more, asksWhy, act, ...dialog }) {
   const onclick = () => {
     const reason =
       asksWhy &&
@@ -117,5 +119,5 @@ function button({ text, primary, about, more, asksWhy, act, ...dialog }) {
     });
   };
   const kind = dialog.danger ? "danger" : primary && "primary";
-  return h("button", { key: text, class: kind, onclick }, text);
+  return h("button", { key, class: kind, onclick }, text);
 }

@@ -6,6 +6,7 @@ import { count, moment } from "../parts/format.js";
 import { badge, chip, STATES } from "../parts/widgets.js";
 import { href } from "../shell/address.js";
 import { Problem } from "../shell/api.js";
+import { session } from "../shell/session.js";
 
 const ORIGINS = ["api", "manifest", "schedule", "automation", "child", "approval", "reported"];
 const WAITS = [
@@ -32,8 +33,9 @@ const FIXED = "fixed";
 /** When one of PERIODS began. */
 export const sinceOf = (name) => new Date(Date.now() - PERIODS.get(name)[0] * 60_000).toISOString();
 
-// A tile opens a new page, which shows these counts until it has its own.
-let lastStats = null;
+// A tile opens a new page, which shows these counts until it has its own. They are kept by caller,
+// so that whoever signs in next does not see them.
+const lastStats = new WeakMap();
 
 export class Filters {
   tiles = h("nav", { class: "tiles", key: "tiles", "aria-label": "States" });
@@ -61,7 +63,7 @@ export class Filters {
     this.#chosen.label = query.getAll("label");
     this.any = names.length > 0;
     this.#drawForm();
-    this.count(lastStats);
+    this.count(lastStats.get(session.caller));
   }
 
   href(changes) {
@@ -79,7 +81,7 @@ export class Filters {
   }
 
   count(stats) {
-    lastStats = stats;
+    lastStats.set(session.caller, stats);
     const { state, job, ...others } = this.#chosen;
     // The store counts by job and state, and by nothing else.
     const countable = stats && !Object.values(others).some((value) => value?.length);

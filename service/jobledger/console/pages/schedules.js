@@ -11,9 +11,9 @@ import { href } from "../shell/address.js";
 
 const below = (text) => text && h("div", {}, h("code", { class: "muted" }, text));
 
-/** The runs of one schedule or rule carry its name as a label. */
-const ownRuns = (origin) => (it) =>
-  ui.stop(href("runs", null, { origin, label: `${origin}=${it.name}` }), it.name);
+/** A schedule's or rule's runs carry its name as a label. A Celery task's origin is `reported`. */
+const ownRuns = (kind) => (it) =>
+  ui.stop(href("runs", null, { job: it.job, label: `${kind}=${it.name}` }), it.name);
 
 const SKIPPED_BECAUSE = {
   overlap: "a run was unfinished",

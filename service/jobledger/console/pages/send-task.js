@@ -23,7 +23,7 @@ export function sendTaskPage(visit) {
 function form(patterns) {
   const text = (it) => it.trim() || undefined;
   const json = (name, label, kind, placeholder) =>
-    field(name, textarea({ placeholder }), { label, kind, read: readJson });
+    field(name, textarea({ placeholder }), { label, kind, read: (it) => readJson(it, placeholder) });
   const number = (name, label, hint) =>
     field(name, input({ inputmode: "decimal" }), { label, hint, read: readNumber });
   const fields = [

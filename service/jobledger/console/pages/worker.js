@@ -41,7 +41,7 @@ export function workerPage(visit) {
             registered(inspection, button),
             ui.card("Statistics", ui.body(ui.json(inspection.statistics))),
           ]
-        : listed("Running", RUNS, running.items, (it) => it.id),
+        : runningCard(worker, running),
     );
     return SECONDS;
   });
@@ -54,6 +54,12 @@ const RUNS = [
 
 const listed = (title, columns, items, key, ...more) =>
   ui.card(title, items.length ? ui.table(columns, items, key) : ui.body(ui.muted("None.")), more);
+
+function runningCard({ name }, { items, next_cursor }) {
+  const all = h("a", { href: href("runs", null, { worker: name, state: "running" }) }, "List all");
+  const note = next_cursor && ui.body(ui.muted("Only the newest are shown."), " ", all);
+  return listed("Running", RUNS, items, (it) => it.id, note);
+}
 
 const actions = (...buttons) => buttons.some(Boolean) && h("div", { class: "actions" }, buttons);
 

@@ -1,6 +1,6 @@
 // Buttons that rerun, cancel or delete all the runs of a filter, after a count and a confirmation.
 
-import { go, href } from "../shell/address.js";
+import { go, here, href } from "../shell/address.js";
 import { call, start } from "../shell/api.js";
 import { may } from "../shell/session.js";
 import { attempt, confirm, inform } from "./dialogs.js";
@@ -44,15 +44,22 @@ export function bulkButton(action, query) {
 const asText = (name, value) =>
   name === "since" || name === "until" ? moment(value) : [value].flat().join(", ");
 
+/** The address without `live`, which changes no filter and which a long search sets by itself. */
+function shownList() {
+  const { section, id, query } = here();
+  query.delete("live");
+  return `${href(section, id)}?${query}`;
+}
+
 async function ask(action, { state, ...query }) {
   const given = Object.entries({ ...query, state: state && [state].flat() });
   const filter = Object.fromEntries(given.filter(([, value]) => value?.length));
-  const address = location.hash;
+  const asked = shownList();
   const found = { count: 0, skipped: {} };
   do {
     const body = { action, filter, dry_run: true, as_of: found.as_of, cursor: found.cursor };
     const part = await call("POST", PATH, { body });
-    if (location.hash !== address) return;
+    if (shownList() !== asked) return;
     Object.assign(found, { as_of: part.as_of, cursor: part.next_cursor });
     found.count += part.count;
     for (const [code, runs] of Object.entries(part.skipped)) {

@@ -2,6 +2,9 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 const HANDLERS = ["onclick", "onchange", "oninput", "onsubmit"];
+// The policy forbids a style attribute, and allows the same through the object model.
+// `aria-disabled` marks a button whose action is under way, which a redraw knows nothing of.
+const NOT_COPIED = ["style", "aria-disabled"];
 
 export const h = (tag, props, ...children) => fill(document.createElement(tag), props, children);
 
@@ -43,8 +46,7 @@ function update(old, next) {
     if (old.data !== next.data) old.data = next.data;
     return old;
   }
-  // The policy forbids a style attribute, and allows the same through the object model.
-  const plain = (node) => node.getAttributeNames().filter((name) => name !== "style");
+  const plain = (node) => node.getAttributeNames().filter((name) => !NOT_COPIED.includes(name));
   for (const name of plain(old)) {
     if (!next.hasAttribute(name)) old.removeAttribute(name);
   }

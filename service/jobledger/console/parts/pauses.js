@@ -40,7 +40,9 @@ export function pauseButton(visit, kind, name, pause) {
     });
   }
   const label = `${verb} the ${kind} ${name}`;
-  return h("button", { key: label, class: "quiet", "aria-label": label, onclick: ask }, verb);
+  // One key for both verbs, so that the button keeps the focus.
+  const key = `pause ${kind} ${name}`;
+  return h("button", { key, class: "quiet", "aria-label": label, onclick: ask }, verb);
 }
 
 /** A table's columns, with any pause under each row's name and a button at its end. */

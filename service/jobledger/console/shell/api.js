@@ -88,7 +88,8 @@ export async function start(path, body) {
     unanswered.delete(request);
     return run;
   } catch (problem) {
-    if (!problem.passing) unanswered.delete(request);
+    // A 401 does not tell what became of an earlier try.
+    if (!problem.passing && problem.status !== 401) unanswered.delete(request);
     throw problem;
   }
 }

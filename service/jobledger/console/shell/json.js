@@ -1,6 +1,6 @@
 // JSON whose numbers keep their digits, which a JavaScript number does only up to 2^53.
 
-const USERS_OWN = new Set(["params", "result", "params_schema", "match"]);
+const USERS_OWN = new Set(["params", "result", "checkpoint", "params_schema", "match"]);
 const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$/;
 
 /** A number that JavaScript would write differently stays as its text. */
