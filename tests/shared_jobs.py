@@ -33,3 +33,28 @@ async def leak_from_a_thread(password: SecretStr):
 @job(shared=True, soft_time_limit=0.1, hard_time_limit=0.5)
 async def block_the_loop():
     time.sleep(600)
+
+
+_go = asyncio.Event()
+
+
+@job(shared=True)
+async def wait_to_go():
+    print("waiting")
+    await _go.wait()
+
+
+@job(shared=True)
+async def let_go_and_crash():
+    _go.set()
+    for _ in range(2):
+        await asyncio.sleep(0)
+    os._exit(1)
+
+
+@job(shared=True)
+async def fail_with_html(ctx: Context):
+    from django.utils.safestring import mark_safe
+
+    ctx.log.info(mark_safe("<b>logged</b>"))
+    raise ValueError(mark_safe("<b>raised</b>"))

@@ -131,3 +131,15 @@ def test_shared_runs_share_the_fate_of_one_that_is_killed(launch):
     assert service.run("block_the_loop")["reason"] == "hard_time_limit"
     assert service.finished(bystander)["reason"] == "worker_lost"
     assert service.run("meet", others=0)["state"] == "succeeded"
+
+
+def test_a_shared_run_keeps_its_outcome_through_odd_text_and_a_crash_just_after_it(launch):
+    service = launch.serve(jobs=SHARED_JOBS)
+    failed = service.run("fail_with_html")
+    assert failed["error"]["message"] == "<b>raised</b>"
+    assert service.messages(failed["id"])[0] == "<b>logged</b>"
+    waiting = service.submit("wait_to_go")
+    eventually(lambda: service.messages(waiting))
+
+    assert service.run("let_go_and_crash")["reason"] == "worker_lost"
+    assert service.finished(waiting)["state"] == "succeeded"

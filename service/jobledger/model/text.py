@@ -18,7 +18,9 @@ def storable(text: str, max_bytes: int, *, keep_end: bool = False, unseen: int =
 
     `unseen` bytes of it were already let go.
     """
-    if len(text) <= max_bytes and text.isascii() and "\0" not in text and not unseen:
+    # No encoder takes a subclass, such as Django's `SafeString`.
+    is_plain = type(text) is str and text.isascii() and "\0" not in text
+    if is_plain and len(text) <= max_bytes and not unseen:
         return text
     data = text.replace("\0", "\\x00").encode(errors="backslashreplace")
     if len(data) <= max_bytes and not unseen:

@@ -9,13 +9,17 @@ own, so writing one never conflicts. Acting on one twice does no harm, except fo
 from collections.abc import Iterator
 
 from msgspec import Raw, json
+from msgspec.structs import replace
 
 from jobledger.model.alerts import Cooldown, Subject
-from jobledger.model.changes import Record
+from jobledger.model.changes import Record, RecordWrite
 from jobledger.model.holds import hold_of
 from jobledger.model.indexes import Position
 from jobledger.model.run import Priority, Run, State, Stored
 from jobledger.model.text import digest
+from jobledger.model.times import SECOND
+
+_OLDEST = SECOND // 10
 
 
 class Topic(Stored, frozen=True, tag=True):
@@ -115,6 +119,14 @@ def wakeup_record(wakeup: Wakeup, time: int, *cause: str) -> Record:
     """
     body = json.encode(wakeup)
     return Record("wakeup", digest(body.decode(), str(time), *cause), time, 1, Raw(body))
+
+
+def dated(write: RecordWrite, now: int) -> RecordWrite:
+    """A new wake-up is listed by about the time of its write, however old its cause is."""
+    new = write.after
+    if write.before is None and new and new.kind == "wakeup" and new.time < now - _OLDEST:
+        return RecordWrite(None, replace(new, time=now))
+    return write
 
 
 def read_wakeup(record: Record) -> Wakeup:

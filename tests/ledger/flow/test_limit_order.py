@@ -2,7 +2,7 @@
 
 from jobledger.ledger.flow.limits import admit
 from jobledger.ledger.runs.cancel import cancel
-from jobledger.model.lifecycle import Outcome
+from jobledger.model.lifecycle import Outcome, sound_alarm
 from jobledger.model.times import SECOND
 from jobledger.model.wakeups import read_wakeup
 from tests.callers import ANN
@@ -53,6 +53,21 @@ async def test_a_new_run_does_not_pass_one_that_the_sweep_has_yet_to_hear_of(new
     await add(ledger)
 
     assert ids(await start_all(ledger)) == [second.id]
+
+
+@on_sqlite
+async def test_a_new_run_does_not_pass_an_old_one_that_has_just_got_in_line(new_ledger, clock):
+    ledger = await with_options(new_ledger, max_running=1)
+    old = await add(ledger, run_at=clock() + 3600 * SECOND)
+    await wake(ledger)
+    clock.advance(3599)
+    await wake(ledger)
+    clock.advance(2)
+    await ledger.update(await ledger.get(old.id), lambda it: sound_alarm(it, clock()))
+
+    await add(ledger)
+
+    assert ids(await start_all(ledger)) == [old.id]
 
 
 @on_sqlite

@@ -21,7 +21,6 @@ async def test_grouped_runs_are_all_stored_and_counted_once(ledger, clock, monke
     known, failing = ids[::2], ids[:3]
     await ingest_celery(ledger, tasks("started", 1, known))
 
-    # The widest change: each run gets its name, and ends.
     batch = tasks("received", 0, ids, name="shop.pay") + tasks("succeeded", 2, ids)
     assert (await ingest_celery(ledger, batch)).run_ids == ids
     assert len(await ledger.store.scan_records("ending", Span(100))) == 8
@@ -36,6 +35,17 @@ async def test_grouped_runs_are_all_stored_and_counted_once(ledger, clock, monke
     }
     assert await totals(ledger, clock) == (53, 3)
     assert await ledger.store.scan_records("ending", Span(1)) == []
+
+
+async def test_the_widest_group_fits_a_change(ledger, clock):
+    """Each run gets another name, outcome and time, and so a follow-up record of its own."""
+    ids = [f"t{n}" for n in range(GROUP_RUNS)]
+    await ingest_celery(ledger, tasks("revoked", 1, ids))
+
+    batch = tasks("received", 0, ids, name="shop.pay") + tasks("succeeded", 2, ids)
+    await ingest_celery(ledger, batch)
+
+    assert await totals(ledger, clock, job="shop.pay") == (GROUP_RUNS, 0)
 
 
 async def test_a_run_that_another_replica_wrote_costs_its_group_no_event(new_ledger, clock):

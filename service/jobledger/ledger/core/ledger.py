@@ -20,7 +20,7 @@ from jobledger.ledger.core.metrics import Metrics
 from jobledger.ledger.core.pauses import Pauses
 from jobledger.ledger.core.set_aside import BODY_TYPES, SetAside
 from jobledger.ledger.core.watching import Watchers
-from jobledger.model import effects, lifecycle
+from jobledger.model import effects, lifecycle, wakeups
 from jobledger.model.changes import Change, Record, RecordKey, RecordWrite, RunWrite
 from jobledger.model.errors import NotFound
 from jobledger.model.guards import Guard
@@ -182,6 +182,9 @@ class Ledger:
             change, deletions = self._in_format_2(change)
             if deletions:
                 change += await self._news_for_trends(deletions)
+        if change.records:
+            now = self.clock()
+            change = Change(change.runs, tuple([wakeups.dated(it, now) for it in change.records]))
         if not await self._commit(change):
             return None
         for write in change.runs:

@@ -12,7 +12,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from jobledger.ledger.core.ledger import Ledger
-from jobledger.ledger.core.listing import sweep
+from jobledger.ledger.core.listing import sweep, sweep_records
 from jobledger.ledger.insight import rollups
 from jobledger.model.changes import Change, Record, RecordWrite
 from jobledger.model.indexes import Index, Span, Summary
@@ -49,6 +49,8 @@ PAUSE_SECONDS = 1
 _FINISHED = Index("finished")
 # Parameters and results can be large, and are let go after each read.
 _RUNS_PER_READ = 100
+# One record may tell of several runs.
+_RECORDS_PER_READ = 70
 
 
 class Counter:
@@ -131,15 +133,10 @@ class _Step:
         self._now = now
 
     async def count_follow_ups(self) -> bool:
-        records: list[Record] = []
-        endings: list[tuple[Ending, int]] = []
-        room = BATCH
-        for record in await self._ledger.store.scan_records("ending", Span(BATCH, until=self._now)):
-            if (room := room - (it := read_follow_up(record.body)).runs) < 0:
-                break
-            records.append(record)
+        records, endings = await self._follow_ups(), list[tuple[Ending, int]]()
+        for it in (read_follow_up(record.body) for record in reversed(records)):
             steps = (it.old, -1), (it.new, 1), *((ending, 1) for ending in it.more)
-            endings[:0] = [(ending, n) for ending, n in steps if ending]
+            endings += [(ending, n) for ending, n in steps if ending]
         if records:
             await self._commit(self._progress, endings, records)
         return bool(records)
@@ -178,6 +175,17 @@ class _Step:
         after = replace(progress, reached=reached, stretches=tuple(others))
         await self._commit(after, [(it, 1) for it in endings.values() if it], deletions, writes)
         return True
+
+    async def _follow_ups(self) -> list[Record]:
+        """The newest `ending` records, of no more than a batch of runs."""
+        found, room = list[Record](), BATCH
+        span = Span(_RECORDS_PER_READ, until=self._now)
+        async for records in sweep_records(self._ledger, "ending", span):
+            for record in records:
+                if (room := room - read_follow_up(record.body).runs) < 0 and found:
+                    return found
+                found.append(record)
+        return found
 
     async def _holds_anything(self, stretch: Stretch) -> bool:
         store, span = self._ledger.store, Span(1, since=stretch.since, until=stretch.until)

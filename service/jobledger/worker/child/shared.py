@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from jobledger.model import limits
@@ -32,6 +32,8 @@ class Shared:
         self._loggers = loggers
         self._loop = loop
         self._active: dict[int, tuple[JobCall, asyncio.Task[Outcome]]] = {}
+        # The tickets of tasks that have ended, and whose `_answer` comes in this turn of the loop.
+        self._ended: set[int] = set()
         self._unsent: list[bytes] = []
 
     def serve(self, channel: socket.socket, observing: Observing | None) -> None:
@@ -52,13 +54,20 @@ class Shared:
             for order in map(messages.decode_order, lines):
                 if isinstance(order, messages.Start):
                     call = self._new_call(order)
-                    task = self._loop.create_task(execute(call))
+                    task = self._loop.create_task(self._to_end(order.ticket, execute, call))
                     task.add_done_callback(partial(self._answer, order.ticket))
                     self._active[order.ticket] = call, task
                 elif order.ticket in self._active:
                     call, task = self._active[order.ticket]
                     call.stopping = order.why
                     task.cancel()
+
+    async def _to_end(
+        self, ticket: int, execute: Callable[[JobCall], Awaitable[Outcome]], call: JobCall
+    ) -> Outcome:
+        outcome = await execute(call)
+        self._ended.add(ticket)
+        return outcome
 
     async def _execute(self, call: JobCall) -> Outcome:
         self._capture.current.set(call.sink)
@@ -69,6 +78,7 @@ class Shared:
 
     def _answer(self, ticket: int, task: asyncio.Task[Outcome]) -> None:
         call, _ = self._active.pop(ticket)
+        self._ended.discard(ticket)
         outcome = call.raised(asyncio.CancelledError()) if task.cancelled() else task.result()
         retire = None
         if not self._active:
@@ -77,14 +87,9 @@ class Shared:
         elif call.stopping is not None and list_children():
             retire = "was stopped, and may have left a process running"
         self._unsent.append(messages.encode(messages.Done(ticket, outcome, retire)))
-        if not self._active:
-            self._write()
-            if retire is None:
-                self._leftovers.reset()
-        elif len(self._unsent) == 1:
-            self._loop.call_soon(self._write)
-
-    def _write(self) -> None:
-        """Attempts that end together are answered in one write."""
-        data, self._unsent = b"".join(self._unsent), []
-        self._answers.write(data)
+        # Attempts that end together are answered in one write.
+        if not self._ended:
+            self._answers.write(b"".join(self._unsent))
+            self._unsent.clear()
+        if not self._active and retire is None:
+            self._leftovers.reset()
