@@ -119,7 +119,7 @@ async def test_events_for_many_large_runs_are_applied_a_part_at_a_time(api, ledg
         return (await api.post("/v1/events", json={"events": events})).json()
 
     async def counted(changes, now):
-        sizes.append(len(changes))
+        sizes.append(sum(len(change.runs) for change in changes))
         return await commit(changes, now)
 
     await report("run.started")

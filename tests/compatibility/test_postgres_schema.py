@@ -48,8 +48,10 @@ async def test_it_gets_all_that_a_new_one_has_and_keeps_what_the_release_calls(
 
     now = await objects(address)
     assert now == await objects(fresh)
-    # These two have the same arguments and answers, and also know the new tables.
+    # These have new bodies, and the same arguments and answers.
     assert {text.partition("(")[0].rpartition(".")[2] for text in of_the_release - now} == {
+        "add_to_tally",
+        "count_runs",
         "measure",
         "scan_runs",
     }

@@ -70,7 +70,9 @@ async def test_invented_names_cannot_add_series_without_end(api):
     async def report(names):
         events = [{"type": "run.failed", "run_id": f"r{n}", "job": f'"\n{n}'} for n in names]
         assert (await api.post("/v1/events", json={"events": events})).json()["accepted"]
-        return samples(await api.get("/metrics"))
+        found = samples(await api.get("/metrics"))
+        # Those have a series for each operation of the store, from its first use.
+        return {key: it for key, it in found.items() if not key[0].startswith("store_seconds")}
 
     before = await report(range(FOREIGN_NAMES + 1))
     after = await report(range(FOREIGN_NAMES + 1, FOREIGN_NAMES + 50))

@@ -18,7 +18,7 @@ from celery import chord, group
 from jobledger import Client
 from jobledger.model.reported.celery_calls import HIDDEN
 from tests.inprocess import ROOT
-from tests.ledger.reported.celery_rig import PYTHON, reaches
+from tests.ledger.reported import celery_rig
 from tests.ledger.reported.installed_app import make_app
 from tests.processes import PATIENCE, Launcher, cli, eventually
 from tests.stores import Address
@@ -35,7 +35,7 @@ def bank(request, redis_url, tmp_path_factory):
         stack.callback(launcher.close)
         launcher.settings = {"celery_events": url, "celery_send": "bank.*"}
         replicas = [launcher.serve("--no-worker") for _ in range(2)]
-        command = [PYTHON, "-m", "celery", "-A", "tests.ledger.reported.installed_app"]
+        command = [celery_rig.PYTHON, "-m", "celery", "-A", "tests.ledger.reported.installed_app"]
         command += ["worker", "-c", "2", "-l", "INFO", "-n", queue, "--without-mingle"]
         env = os.environ | {"BROKER_URL": url, "RESULTS_URL": redis_url, "QUEUE": queue}
         log = folder / "celery.log"
@@ -60,6 +60,16 @@ def bank(request, redis_url, tmp_path_factory):
             client=stack.enter_context(Client(replicas[0].url)),
             task=lambda name: app.tasks[f"bank.{name}"],
         )
+
+
+def reaches(replica, run_id, state, **fields):
+    """Also waits for the arguments, whose event the other replica may store after the outcome."""
+
+    def described():
+        run = celery_rig.reaches(replica, run_id, state, **fields)
+        return run["params"] and run
+
+    return eventually(described, "the task's arguments")
 
 
 def refusal_of_rerun(bank, run_id):
