@@ -5,12 +5,13 @@ import contextlib
 import gc
 import io
 import os
+import select
 import signal
 import socket
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import uvloop
@@ -30,9 +31,8 @@ def serve(channel_fd: int, exchange_fd: int) -> None:
     """Executes the worker's orders until the channel closes."""
     channel = socket.socket(fileno=channel_fd)
     channel.setblocking(True)
-    # Not `channel.makefile`, whose reads go through Python code.
-    orders = io.BufferedReader(io.FileIO(channel_fd, closefd=False))
-    setup = messages.decode_setup(orders.readline())
+    orders = _lines(channel_fd)
+    setup = messages.decode_setup(next(orders))
     sys.path[:] = setup.search_path
     capture = Capture(setup.marker)
     loggers = Loggers(capture)
@@ -53,6 +53,17 @@ def serve(channel_fd: int, exchange_fd: int) -> None:
         Shared(new_call, capture, loggers, loop).serve(channel, observed)
     else:
         Single(new_call, capture, loggers, loop).serve(channel, orders, observed)
+
+
+def _lines(descriptor: int) -> Iterator[bytes]:
+    """Reads a socket whose other end sends the next line only after an answer to the last."""
+    # Not `socket.makefile`, whose reads go through Python code.
+    reader = io.BufferedReader(io.FileIO(descriptor, closefd=False))
+    # A blocked read would also be woken, for nothing, when the worker reads an answer.
+    arrival = select.poll()
+    arrival.register(descriptor, select.POLLIN)
+    while arrival.poll() and (line := reader.readline()):
+        yield line
 
 
 def _loop_after_import(
