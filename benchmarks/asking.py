@@ -63,7 +63,7 @@ def questions(lab, rounds):
 
 def memory(lab, rounds):
     """What a finished run takes in Redis, beside what `doctor` says."""
-    size = lab.size(100_000)
+    size = lab.size(50_000)
     for work, labels in (("a run", {}), ("a run with two labels", {"team": "a", "zone": "b"})):
         before = _used(lab)
         sizes = uvloop.run(_fill(lab.address("redis"), size, labels, counted=False))

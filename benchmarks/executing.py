@@ -39,7 +39,7 @@ def shared(lab, rounds):
 
 
 def plain(lab, rounds):
-    count, work = lab.size(5000), "drain plain functions in 2 children"
+    count, work = lab.size(3000), "drain plain functions in 2 children"
     dramatiq = partial(_drain_peer, lab, "dramatiq", "redis", count)
     celery = partial(_drain_peer, lab, "celery", "redis", count // 2)
     for kind, peers in (
@@ -53,7 +53,7 @@ def plain(lab, rounds):
 
 def baseline(lab, rounds):
     """In many short turns, since the difference is smaller than the machine's drift."""
-    for job, count in (("shared", lab.size(4000)), ("plain", lab.size(1000))):
+    for job, count, turns in (("shared", lab.size(3000), 2), ("plain", lab.size(500), 15)):
         for kind, store in STORES.items():
             with contextlib.ExitStack() as stack:
 
@@ -63,7 +63,7 @@ def baseline(lab, rounds):
                 old = release(start)
                 peer = Peer(old.name, old.measure(), 0.95)
                 yield from compared(
-                    5 * rounds, f"drain {job} jobs, {store}", "runs/s", start(), peer
+                    turns * rounds, f"drain {job} jobs, {store}", "runs/s", start(), peer
                 )
 
 

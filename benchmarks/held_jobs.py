@@ -24,6 +24,11 @@ async def limited(key: int = 0, path: str = "", seconds: float = 0):
     await asyncio.sleep(seconds)
 
 
+@job(shared=True, max_running=2, limit_by="key")
+async def limited_to_two(key: int = 0, path: str = ""):
+    _mark(path)
+
+
 @job
 def free_plain(key: int = 0, path: str = ""):
     _mark(path)

@@ -35,17 +35,19 @@ def held(lab, rounds):
 
 
 def limited(lab, rounds):
-    count, fewer = lab.size(10_000), lab.size(4000)
-    ours, free, plain, free_plain, dbos = interleaved(
+    count, fewer = lab.size(10_000), lab.size(1000)
+    jobs = "limited_plain", "free_plain", "limited_to_two", "free", "limited"
+    dbos, plain, free_plain, two, free, one = interleaved(
         rounds,
-        *(partial(_drain_keys, lab, job, count) for job in ("limited", "free")),
-        *(partial(_drain_keys, lab, job, fewer) for job in ("limited_plain", "free_plain")),
-        partial(_drain_dbos, lab, lab.size(1000)),
+        partial(_drain_dbos, lab, fewer),
+        *(partial(_drain_keys, lab, job, count) for job in jobs),
     )
-    work = f"drain {count:,} `shared` runs over {_KEYS} keys, one at a time for each, PostgreSQL"
-    yield Row(work, "runs/s", ours, "no limit", free, 1 / 3)
-    yield Row("", "runs/s", ours, f"DBOS, {lab.size(1000):,} runs", dbos, 1)
-    yield Row(f"the same, {fewer:,} plain runs", "runs/s", plain, "no limit", free_plain, 1 / 3)
+    work = f"drain {count:,} plain runs over {_KEYS} keys, one at a time for each, PostgreSQL"
+    yield Row(work, "runs/s", plain, "no limit", free_plain, 1 / 3)
+    yield Row("", "runs/s", plain, f"DBOS, {fewer:,} runs", dbos, 1)
+    yield Row("`shared` runs, two at a time for each", "runs/s", two, "no limit", free, 1 / 3)
+    yield Row("`shared` runs, one at a time for each", "runs/s", one, "no limit", free, 1 / 3)
+    yield Row("", "runs/s", one, f"DBOS, {fewer:,} runs", dbos, 1)
 
 
 def fan_in(lab, rounds):

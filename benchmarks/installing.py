@@ -18,7 +18,7 @@ def install(lab, rounds):
     workers = [_worker(lab, installed) for installed in ("1", "")]
     for task, work, target, turns in (
         ("nothing", "Celery tasks that do nothing", 0.9, 5 * rounds),
-        ("one_line", "Celery tasks that log one line", None, 2 * rounds),
+        ("one_line", "Celery tasks that log one line", None, rounds),
     ):
         both = interleaved(turns, *(partial(drain, task) for drain in workers))
         (rates, times), (plain_rates, plain_times) = (zip(*it, strict=True) for it in both)

@@ -22,7 +22,7 @@ _WANTED_RATE = 2000
 
 
 def bulk(lab, rounds):
-    count = lab.size(20_000)
+    count = lab.size(10_000)
     for kind, store in _STORES.items():
         (ours,) = interleaved(rounds, partial(_rerun, lab, kind, count))
         work = f"bulk rerun of {count:,} failed runs, {store}"

@@ -63,7 +63,7 @@ def _bare(lab, kind):
 
 def _rate(lab, port, bearers=(None,)):
     uvloop.run(_send(port, 20, bearers))
-    each, start = lab.size(6400) // _CONNECTIONS, time.perf_counter()
+    each, start = lab.size(4000) // _CONNECTIONS, time.perf_counter()
     uvloop.run(_send(port, each, bearers))
     return each * _CONNECTIONS / (time.perf_counter() - start)
 

@@ -15,7 +15,7 @@ from jobledger import Client
 def transaction(lab, rounds):
     """Neither side has a consumer while it is timed: the rate is what the application pays."""
     for each, work in ((1, "one submit in each transaction"), (100, "the same, 100 in each")):
-        size = lab.size(3000) // each, each
+        size = lab.size(1500) // each, each
         ours, theirs = interleaved(rounds, partial(_ours, lab, *size), partial(_theirs, lab, *size))
         yield Row(work, "submits/s", ours, "Procrastinate's `defer`", theirs, 1)
     ours, usual = interleaved(

@@ -28,6 +28,8 @@ def ingest(lab, rounds):
 def broker(lab, rounds):
     def rate(monitor, *kind):
         with Redis() as broker, monitor(lab, broker, *kind) as watcher:
+            # The service asks a new worker for its queues, and waits a second for this made-up one.
+            watcher.feed(10)
             return watcher.feed(lab.size(10_000))
 
     for kind, store in STORES.items():
