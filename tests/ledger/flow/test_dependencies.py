@@ -48,6 +48,23 @@ async def test_a_fan_in_starts_when_the_last_has_succeeded_and_leaves_no_record(
     assert await records(ledger, "waiter") == []
 
 
+async def test_a_prune_removes_the_waiters_of_runs_that_no_longer_wait(ledger):
+    first = await add(ledger)
+    canceled, deleted, waiting = [await add(ledger, after=[first.id]) for _ in range(3)]
+    await start_all(ledger)
+    for run in (canceled, deleted):
+        await cancel(ledger, run.id, ANN)
+    await delete(ledger, deleted.id, ANN)
+
+    await prune(ledger, dry_run=True)
+    assert len(await records(ledger, "waiter")) == 3
+    await prune(ledger)
+    assert len(await records(ledger, "waiter")) == 1
+
+    await end(ledger, first, SUCCESS)
+    assert ids(await start_all(ledger)) == [waiting.id]
+
+
 @on_sqlite
 async def test_more_runs_than_fit_a_page_can_wait_for_one(ledger):
     first = await add(ledger)

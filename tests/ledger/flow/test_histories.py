@@ -16,6 +16,7 @@ from jobledger.ledger.runs import accept
 from jobledger.ledger.runs.cancel import cancel
 from jobledger.ledger.runs.pause import pause, resume
 from jobledger.ledger.runs.submit import Request, submit
+from jobledger.ledger.upkeep.prune import prune
 from jobledger.model import lifecycle
 from jobledger.model.errors import Conflict, StoreUnavailable
 from jobledger.model.indexes import Index, Span, start_lanes
@@ -188,8 +189,11 @@ class History:
                 await self.end(ledger, "succeeded")
         if left:
             self.broken.add("a held run was never woken")
-        if any([await records(ledger, kind) for kind in ("permits", "waiter")]):
-            self.broken.add("a record was left")
+        if await records(ledger, "permits"):
+            self.broken.add("an idle key left a record")
+        await prune(ledger)
+        if await records(ledger, "waiter"):
+            self.broken.add("a prune left a waiter")
 
 
 async def broken_promises(new_ledger, clock, seed, steps):

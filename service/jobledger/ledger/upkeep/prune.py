@@ -185,7 +185,7 @@ class _Pass:
         await self._unused("trends", unused_records.trends(self._ledger, self._now))
         if not self._dry_run:
             # They are parts of runs, which have been counted.
-            async for records in unused_records.sends(self._ledger, self._now):
+            async for records in unused_records.left_by_runs(self._ledger, self._now):
                 for some in self._in_batches(records):
                     await self._delete(some)
 

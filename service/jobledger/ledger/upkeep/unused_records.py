@@ -1,5 +1,6 @@
-"""Finds what a prune may delete: schedules' and monitors' positions, cooldowns, trends, sends."""
+"""Finds the small records that a prune may delete, since nothing uses them any more."""
 
+from collections import defaultdict
 from collections.abc import AsyncIterator
 
 from jobledger.ledger.core import paging
@@ -10,8 +11,10 @@ from jobledger.model import alerts, limits, roster
 from jobledger.model.changes import Record, RecordKind
 from jobledger.model.indexes import Span
 from jobledger.model.reported.celery_sends import read_unsent
+from jobledger.model.run import Run
 from jobledger.model.times import DAY
 from jobledger.model.trends.progress import PROGRESS_KEY, read_progress
+from jobledger.model.waiters import read_waiter
 
 # Long enough for a quarterly job to recover at its next run.
 _FAILING_FOR = 100 * DAY
@@ -59,11 +62,26 @@ async def trends(ledger: Ledger, now: int) -> AsyncIterator[list[Record]]:
                 yield list(records)
 
 
-async def sends(ledger: Ledger, now: int) -> AsyncIterator[list[Record]]:
-    """Finds requests to send a Celery task whose run is gone, which stay if no replica sends."""
+async def left_by_runs(ledger: Ledger, now: int) -> AsyncIterator[list[Record]]:
+    """Finds the records that have outlasted what their run needed them for."""
+    # A request to send a Celery task stays if no replica sends.
     async for records in sweep_records(ledger, "send"):
         runs = await ledger.set_aside.get_runs([read_unsent(it).run_id for it in records], now)
         yield [record for record, run in zip(records, runs, strict=True) if run is None]
+    # A waiter stays if the store fails just as the awaited run ends, or if that run never ends.
+    async for records in sweep_records(ledger, "waiter"):
+        by_run: dict[str, list[Record]] = defaultdict(list)
+        for record in records:
+            by_run[read_waiter(record).run_id].append(record)
+        ids = list(by_run)
+        for first in range(0, len(ids), paging.SLICE):
+            some = ids[first : first + paging.SLICE]
+            yield [
+                record
+                for id, run in zip(some, await ledger.set_aside.get_runs(some, now), strict=True)
+                if run is None or (isinstance(run, Run) and run.awaiting is None)
+                for record in by_run[id]
+            ]
 
 
 def _long_before(time: int) -> Span:
