@@ -21,7 +21,7 @@ class Proxy(ThreadingHTTPServer):
         self.upstream = upstream
         # As a single sign-on proxy adds them.
         self.added_headers = {}
-        # Requests still reach the service, but their answers become a 502.
+        # Calls of the API still reach the service, but their answers become a 502.
         self.loses_answers = False
         self.client = httpx.Client(timeout=90, trust_env=False, verify=False)
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -61,7 +61,7 @@ class _Handler(BaseHTTPRequestHandler):
                 headers=_passed_on(self.headers) | proxy.added_headers,
                 content=body,
             )
-            if not proxy.loses_answers:
+            if not (proxy.loses_answers and "/v1/" in self.path):
                 return answer
         return httpx.Response(502, html="<h1>Bad Gateway</h1>")
 

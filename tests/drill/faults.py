@@ -50,6 +50,7 @@ def pause_a_run(world, clients, dice):
     ask("pause")
     world.note("paused", run_id)
     time.sleep(0.6)
+    eventually(lambda: clients.call("GET", f"/v1/runs/{run_id}").json()["state"] != "running")
     world.note("resuming", run_id)
     ask("resume")
 
