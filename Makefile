@@ -16,9 +16,9 @@ run: .venv/.run
 	$(BIN)/jobledger serve --jobs examples/jobs.py --manifest examples/manifest.json $(ARGS)
 
 # With ARGS, it runs only the tests that they select, and only once.
-# Many tests wait for a process or a lease, so it takes four workers to keep two cores busy.
+# Many tests wait for a process or a lease, so it takes five workers to keep two cores busy.
 test: programs
-	$(BIN)/$(PYTEST) -n 4 $(ARGS)
+	$(BIN)/$(PYTEST) -n 5 $(ARGS)
 	$(if $(ARGS),,$(MAKE) --jobs 2 --output-sync test-newest test-lowest)
 
 test-fast: .venv/.dev
