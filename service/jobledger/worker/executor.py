@@ -140,6 +140,7 @@ class Executor:
 
     def new_claim(self) -> Claim:
         """A claim by this worker. Each has its own time, which tells its runs from another's."""
+        self._pacer.lull()
         now = self._last_claim_at = max(self._ledger.clock(), self._last_claim_at + 1)
         return Claim(self.name, now, later(now, self._ledger.settings.lease_seconds))
 

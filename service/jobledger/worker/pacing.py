@@ -1,8 +1,11 @@
 """Batches the final writes of very short attempts, which would each cost a store call."""
 
 import asyncio
+import time
 
 _GAP_SECONDS = 0.005
+# How much longer a batch waits for a `lull`.
+_LULL_SECONDS = 0.001
 
 
 class Pacer:
@@ -10,18 +13,24 @@ class Pacer:
 
     def __init__(self) -> None:
         self._passed_at = 0.0
-        self._next: asyncio.Event | None = None
+        self._next = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
 
     async def turn(self) -> None:
-        if self._next is None:
-            loop = asyncio.get_running_loop()
-            if (early := self._passed_at + _GAP_SECONDS - loop.time()) <= 0:
-                self._passed_at = loop.time()
+        if self._timer is None:
+            if (early := self._passed_at + _GAP_SECONDS - time.monotonic()) <= 0:
+                self._passed_at = time.monotonic()
                 return
             self._next = asyncio.Event()
-            loop.call_later(early, self._open, self._next)
+            self._timer = asyncio.get_running_loop().call_later(early + _LULL_SECONDS, self._open)
         await self._next.wait()
 
-    def _open(self, gate: asyncio.Event) -> None:
-        self._passed_at, self._next = asyncio.get_running_loop().time(), None
-        gate.set()
+    def lull(self) -> None:
+        """Lets a batch go if it is due, since the worker is about to wait for the store."""
+        if self._timer is not None and time.monotonic() >= self._passed_at + _GAP_SECONDS:
+            self._timer.cancel()
+            self._open()
+
+    def _open(self) -> None:
+        self._passed_at, self._timer = time.monotonic(), None
+        self._next.set()

@@ -56,7 +56,10 @@ class _Saved:
     def __init__(self, settings: list[_Setting]) -> None:
         self._settings = {setting.name: setting for setting in settings}
         self._readers = [setting.read for setting in settings]
-        self._values = list(map(call, self._readers))
+        # Only this reading is copied, so that a reader can return the live container.
+        self._values = [
+            it.copy() if type(it) in (dict, list) else it for it in map(call, self._readers)
+        ]
 
     def changed(self) -> dict[str, Any]:
         """The first value of each setting that now has another, by name."""
@@ -196,10 +199,12 @@ def _harmless_settings(loop: asyncio.AbstractEventLoop) -> list[_Setting]:
             partial(_write_handlers, loop),
         ),
         _Setting("the signal mask", mask, _write_mask),
-        _Setting("the environment", lambda: vars(os.environ)["_data"].copy(), _write_environment),
-        _Setting("sys.argv", lambda: sys.argv[:], lambda it: setattr(sys, "argv", it[:])),
-        _Setting("warning filters", lambda: warnings.filters[:], _write_warning_filters),
-        _Setting("logging.disable", lambda: logging.root.manager.disable, logging.disable),
+        _Setting("the environment", partial(attrgetter("environ._data"), os), _write_environment),
+        _Setting("sys.argv", partial(getattr, sys, "argv"), lambda it: setattr(sys, "argv", it[:])),
+        _Setting("warning filters", partial(getattr, warnings, "filters"), _write_warning_filters),
+        _Setting(
+            "logging.disable", partial(getattr, logging.root.manager, "disable"), logging.disable
+        ),
         _Setting("the socket timeout", socket.getdefaulttimeout, socket.setdefaulttimeout),
         _Setting("the recursion limit", sys.getrecursionlimit, sys.setrecursionlimit),
         _Setting(
