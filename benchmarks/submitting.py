@@ -43,7 +43,7 @@ def jwt(lab, rounds):
 
     peer = Peer("with a token", partial(microseconds, [_TOKEN["secret"]]), 1.1)
     ours = partial(microseconds, jwts)
-    yield from compared(rounds, "`POST /v1/runs` with a JWT, Redis", "µs", ours, peer)
+    yield from compared(3 * rounds, "`POST /v1/runs` with a JWT, Redis", "µs", ours, peer)
 
 
 def _ours(lab, kind, bearers=(None,), **settings):
