@@ -63,13 +63,13 @@ def bank(request, redis_url, tmp_path_factory):
 
 
 def reaches(replica, run_id, state, **fields):
-    """Also waits for the arguments, whose event the other replica may store after the outcome."""
+    """Also waits for the arguments and the start, which the other replica may store later."""
 
     def described():
         run = celery_rig.reaches(replica, run_id, state, **fields)
-        return run["params"] and run
+        return run["params"] and (state != "succeeded" or run["started_at"]) and run
 
-    return eventually(described, "the task's arguments")
+    return eventually(described, "the task's arguments and start")
 
 
 def refusal_of_rerun(bank, run_id):

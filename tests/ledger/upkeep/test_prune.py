@@ -158,8 +158,8 @@ async def test_a_window_that_is_off_costs_no_call(new_ledger):
     at_start = calls()
     await prune(ledger)
     # The runs whose TTL has ended; the roster of schedules and trends' progress; and the unused
-    # records of monitors, of unsent tasks and, in four kinds, of rules. None has a window.
-    assert calls() - at_start == {"scan_runs": 1, "get_records": 2, "scan_records": 6}
+    # records of monitors, unsent tasks, waiters and, in four kinds, rules. None has a window.
+    assert calls() - at_start == {"scan_runs": 1, "get_records": 2, "scan_records": 7}
 
 
 @on_sqlite
